@@ -1,0 +1,8 @@
+"""The app: `streamlit run app.py`, or `bsviz`."""
+
+import streamlit as st
+
+from bsviz.ui.shell import main
+
+# As an App, a first request for a sub-page also goes through the shell.
+app = st.App(main)

@@ -1,0 +1,5 @@
+import sys
+
+from bsviz.cli import main
+
+sys.exit(main())

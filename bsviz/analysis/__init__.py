@@ -1,0 +1,1 @@
+"""Figures derived from a pattern without running it: work, reach and warnings."""

@@ -1,0 +1,61 @@
+"""Which rule allowed each block, or each pair within one block."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bsviz.pattern import Pattern
+from bsviz.pattern.draws import realised_blocks
+from bsviz.pattern.indices import Mask, positions
+from bsviz.pattern.layout import build_layout
+from bsviz.pattern.rule import Rule
+from bsviz.pattern.rules import Random
+from bsviz.pattern.tokens import rule_allows, token_mask
+
+Owners = NDArray[np.int8]
+"""The index of the first rule that allows something there; len(rules) for an added block."""
+
+NOBODY = -1
+
+
+def owner_labels(pattern: Pattern) -> list[str]:
+    return [*(f"{rule.type} ({index})" for index, rule in enumerate(pattern.rules)), "added"]
+
+
+def _touched(pattern: Pattern, rule: Rule) -> Mask:
+    if isinstance(rule, Random):
+        return build_layout(pattern, (), added=realised_blocks(pattern, rule)).active
+    return build_layout(pattern, (rule,)).active
+
+
+def block_owners(pattern: Pattern) -> Owners:
+    """[blocks, blocks]"""
+    active = pattern.block_mask()
+    owners = np.where(active, np.int8(len(pattern.rules)), np.int8(NOBODY))
+    for index, rule in reversed(list(enumerate(pattern.rules))):
+        owners[_touched(pattern, rule) & active] = index
+    return owners
+
+
+@dataclass(frozen=True, eq=False)
+class BlockDetail:
+    queries: range
+    keys: range
+    owners: Owners
+    """[queries, keys]"""
+
+    @property
+    def allowed_pairs(self) -> int:
+        return int(np.count_nonzero(self.owners != NOBODY))
+
+
+def block_detail(pattern: Pattern, query_block: int, key_block: int) -> BlockDetail:
+    size = pattern.block_size
+    spans = [range(pattern.seq_len)[at * size : (at + 1) * size] for at in (query_block, key_block)]
+    queries, keys = (span.start + positions(len(span)) for span in spans)
+    allowed = token_mask(pattern, queries, keys)
+    owners = np.where(allowed, np.int8(len(pattern.rules)), np.int8(NOBODY))
+    for index, rule in reversed(list(enumerate(pattern.rules))):
+        owners[rule_allows(pattern, rule, queries, keys) & allowed] = index
+    return BlockDetail(spans[0], spans[1], owners)

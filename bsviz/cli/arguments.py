@@ -1,0 +1,73 @@
+"""The command line's flags."""
+
+import importlib.metadata
+from argparse import ArgumentParser, BooleanOptionalAction
+
+from bsviz.cli import commands
+from bsviz.cli.serve import serve
+from bsviz.compute.records import BACKENDS, DTYPE_BYTES
+
+_DTYPE_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("bsviz")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _add_pattern(command: ArgumentParser, default: str | None = None) -> None:
+    command.add_argument(
+        "file",
+        metavar="FILE",
+        nargs="?" if default else None,
+        help="a pattern file, or a preset's name" + (f" (default: {default})" if default else ""),
+    )
+    command.add_argument("--seq-len", type=int, metavar="N", help="tokens")
+    command.add_argument("--block-size", type=int, metavar="N", help="tokens a block")
+    command.add_argument("--causal", action=BooleanOptionalAction, help="hide future tokens")
+    command.add_argument("--heads", type=int, metavar="N", help="default: 16 on a GPU, else 2")
+
+
+def _add_workload(command: ArgumentParser, backward_help: str) -> None:
+    command.add_argument("--batch", type=int, metavar="N", help="default: 1")
+    command.add_argument("--head-size", type=int, metavar="N", help="default: 64")
+    command.add_argument(
+        "--dtype",
+        type=lambda name: _DTYPE_SPELLINGS.get(name, name),
+        choices=list(DTYPE_BYTES),
+        help="default: bfloat16 on a GPU, else float32",
+    )
+    command.add_argument("--backend", choices=BACKENDS, help="default: auto")
+    command.add_argument("--backward", action=BooleanOptionalAction, help=backward_help)
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(
+        prog="bsviz",
+        description="Block-sparse attention. With no command, serves the app.",
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"bsviz {_version()}")
+    top.add_argument("--port", type=int, metavar="N", help="default: 8501, or the next free one")
+    top.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
+    top.set_defaults(run=serve)
+    subcommands = top.add_subparsers(title="commands", metavar="COMMAND")
+
+    def add(name: str, summary: str) -> ArgumentParser:
+        command = subcommands.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        command.set_defaults(run=getattr(commands, name))
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+        return command
+
+    _add_pattern(add("stats", "count a pattern's work and reach"))
+    verify = add("verify", "check output and gradients against a float64 reference")
+    _add_pattern(verify)
+    _add_workload(verify, "check the gradients too (default: yes)")
+    bench = add("bench", "time a pattern against dense attention")
+    _add_pattern(bench, default=commands.BENCH_PRESET)
+    _add_workload(bench, "time forward and backward together (default: no)")
+    return top

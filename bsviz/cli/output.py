@@ -1,0 +1,78 @@
+"""Results as text for a terminal, and as JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from bsviz import wording
+from bsviz.analysis.work import work
+from bsviz.compute import summaries
+from bsviz.compute.records import Benchmark, Verification
+from bsviz.pattern import Pattern
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def flattened(result: Verification | Benchmark) -> dict[str, Any]:
+    """The record's fields, with the workload and execution at the top level and no pictures."""
+    fields = asdict(result, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "where"})
+    return fields.pop("workload") | fields.pop("execution") | fields
+
+
+def print_table(rows: Sequence[dict[str, str]]) -> None:
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _printable(text: str) -> str:
+    """A name must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def print_stats(figures: dict[str, Any]) -> None:
+    for name, value in figures.items():
+        if isinstance(value, str):
+            text = _printable(value)
+        elif value is None or isinstance(value, bool):
+            text = {None: "none", True: "yes", False: "no"}[value]
+        elif name in ("density", "block_fraction"):
+            text = wording.percent(value)
+        else:
+            text = f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+        print(f"{name.replace('_', ' '):22}{text}".rstrip())
+
+
+def _print_heading(pattern: Pattern, result: Verification | Benchmark) -> None:
+    print(f"{_printable(pattern.name) or 'Pattern'}: {summaries.pattern_size(pattern)}")
+    print(summaries.where_it_ran(result))
+    print(summaries.workload(result.workload), end="\n\n")
+
+
+def print_verification(pattern: Pattern, result: Verification) -> None:
+    _print_heading(pattern, result)
+    print(f"Kernel error against a float64 reference with the same mask. {summaries.rows(result)}")
+    print_table(summaries.error_rows(result))
+    print(f"\nOperator change, which is no kernel error: {summaries.operator_change(result)}")
+
+
+def print_benchmark(pattern: Pattern, result: Benchmark) -> None:
+    _print_heading(pattern, result)
+    if rows := summaries.timing_rows(result):
+        print_table(rows)
+        print()
+    for label, value in (
+        ("speedup over dense", result.speedup),
+        ("speedup over masked", result.speedup_over_masked),
+        ("ideal speedup", result.ideal_speedup),
+    ):
+        print(f"{label:22}{'none' if value is None else wording.ratio(value)}")
+    for label, pairs in summaries.pairs(work(pattern), result.execution).items():
+        print(f"{label.lower() + ' pairs':22}{pairs:,}")
+    print(summaries.set_up(result))
+    for note in summaries.gaps(result):
+        print(note)

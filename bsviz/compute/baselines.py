@@ -1,0 +1,97 @@
+"""PyTorch's scaled_dot_product_attention (SDPA) at its best, dense and with the pattern's mask."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from bsviz.compute.records import Timing
+from bsviz.compute.timing import as_call, measure
+from bsviz.pattern import Pattern
+
+_FUSED = {
+    "cuda": {
+        "cuDNN": SDPBackend.CUDNN_ATTENTION,
+        "flash": SDPBackend.FLASH_ATTENTION,
+        "memory-efficient": SDPBackend.EFFICIENT_ATTENTION,
+    },
+    "cpu": {"flash": SDPBackend.FLASH_ATTENTION},
+}
+# The unfused back end stores every score, which can only win on small inputs.
+_MOST_UNFUSED_PAIRS = 2**24
+# About two seconds a call.
+_MOST_FLOPS = {"cuda": 3e14, "cpu": 2e11}
+_LONGEST_MASK = {"cuda": 32_768, "cpu": 8192}
+_MOST_DOCUMENTS = 1024
+
+
+class NotMeasuredError(Exception):
+    """A baseline cannot be timed here; the message says why."""
+
+
+def dense_timings(pattern: Pattern, tensors: list[Tensor]) -> list[Timing]:
+    """Every dense back end that runs, fastest first."""
+    dense = partial(scaled_dot_product_attention, is_causal=pattern.causal)
+    ways: dict[str, Callable[..., Tensor]] = {}
+    lengths = pattern.document_lengths
+
+    def by_document(*inputs: Tensor) -> Tensor:
+        pieces = zip(*(tensor.split(list(lengths), dim=2) for tensor in inputs), strict=True)
+        return torch.cat([dense(*piece) for piece in pieces], dim=2)
+
+    share = 0.5 if pattern.causal else 1
+    if _affordable(share * pattern.seq_len**2, tensors[0]):
+        ways[""] = dense
+    # Dense attention needs no pairs across documents either, and may be faster without them.
+    if 1 < len(lengths) <= _MOST_DOCUMENTS and _affordable(
+        share * sum(length**2 for length in lengths), tensors[0]
+    ):
+        ways[", a call a document"] = by_document
+    if not ways:
+        raise NotMeasuredError("dense attention of this size would take too long on this machine")
+    return _on_each_backend(ways, tensors)
+
+
+def masked_timings(pattern: Pattern, tensors: list[Tensor]) -> list[Timing]:
+    """Every back end that takes the pattern as a mask, fastest first."""
+    query, length = tensors[0], pattern.seq_len
+    if length > _LONGEST_MASK[query.device.type]:
+        size = length**2 * query.element_size() / 2**30
+        raise NotMeasuredError(f"its {length:,} × {length:,} mask would take {size:,.1f} GiB")
+    if not _affordable(length**2, query):
+        raise NotMeasuredError("masked attention of this size would take too long on this machine")
+    # Made additive here, or SDPA would convert it within every timed call.
+    forbidden = ~torch.from_numpy(pattern.token_mask()).to(query.device)
+    bias = query.new_zeros(1, 1, length, length).masked_fill_(forbidden, -torch.inf)
+    return _on_each_backend({"": partial(scaled_dot_product_attention, attn_mask=bias)}, tensors)
+
+
+def _affordable(pairs: float, query: Tensor) -> bool:
+    batch, heads, _, head_size = query.shape
+    flops = 4 * pairs * batch * heads * head_size * (3.5 if query.requires_grad else 1)
+    return flops <= _MOST_FLOPS[query.device.type]
+
+
+def _on_each_backend(ways: dict[str, Callable[..., Tensor]], tensors: list[Tensor]) -> list[Timing]:
+    query = tensors[0]
+    backends = dict(_FUSED[query.device.type])
+    if query.shape[:3].numel() * query.shape[2] <= _MOST_UNFUSED_PAIRS:
+        backends["math"] = SDPBackend.MATH
+    timings, refusal = [], ""
+    for name, backend in backends.items():
+        for way, function in ways.items():
+            call = as_call(function, tensors)
+            with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
+                try:
+                    call()
+                except RuntimeError as error:
+                    refusal = str(error).partition("\n")[0]
+                else:
+                    timings.append(measure(f"SDPA {name}{way}", call, query.device))
+    if not timings:
+        raise NotMeasuredError(f"no SDPA back end takes these tensors ({refusal})")
+    return sorted(timings, key=lambda timing: timing.median_ms)

@@ -1,0 +1,133 @@
+"""Block-wise attention in plain PyTorch: it gathers each row's active tiles and nothing else."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bsviz_kernels.tiles import FULL, Tiles, retile, unpack
+from bsviz_kernels.tuning import grain
+
+# Elements in the largest temporary of a step: cache-sized on a CPU, launch-amortising elsewhere.
+_STEP_ELEMENTS = {"cpu": 2**20}
+_LARGE_STEP_ELEMENTS = 2**25
+
+
+class _Step(NamedTuple):
+    """Rows of tiles that hold equally many active tiles, for one query head."""
+
+    head: int
+    rows: Tensor
+    """[rows]"""
+    columns: Tensor
+    """[rows, tiles a row]"""
+    partial: tuple[Tensor, Tensor]
+    """The places in `columns` of the tiles that have a mask."""
+    forbidden: Tensor
+    """[partial tiles, side, side]"""
+
+
+class BlockwisePlan:
+    def __init__(self, blocks: Sequence[Tiles], block_size: int) -> None:
+        self.side = grain(block_size)
+        retiled = {tiles: retile(tiles, self.side, self.side) for tiles in set(blocks)}
+        self.heads = [retiled[tiles] for tiles in blocks]
+        self.nbytes = sum(tiles.nbytes for tiles in retiled.values())
+
+    def steps(self, query: Tensor) -> Iterator[_Step]:
+        batch, _, _, head_size = query.shape
+        budget = _STEP_ELEMENTS.get(query.device.type, _LARGE_STEP_ELEMENTS)
+        tiles_a_step = budget // (batch * self.side * max(self.side, head_size))
+        for tiles in dict.fromkeys(self.heads):
+            lengths = np.bincount(tiles.rows, minlength=tiles.row_count)
+            starts = lengths.cumsum() - lengths
+            for length in np.unique(lengths[lengths > 0]):
+                alike, rows_a_step = np.flatnonzero(lengths == length), tiles_a_step // length
+                for rows in np.array_split(alike, -(-len(alike) // max(1, rows_a_step))):
+                    places = starts[rows, None] + np.arange(length)
+                    partial = np.nonzero(tiles.mask_ids[places] != FULL)
+                    forbidden = ~unpack(tiles.masks[tiles.mask_ids[places][partial]], self.side)
+                    arrays = rows, tiles.columns[places].astype(np.int64), *partial, forbidden
+                    on_device = [
+                        torch.from_numpy(array.copy()).to(query.device) for array in arrays
+                    ]
+                    for head, own in enumerate(self.heads):
+                        if own is tiles:
+                            row, column, partial_row, partial_column, masks = on_device
+                            yield _Step(head, row, column, (partial_row, partial_column), masks)
+
+
+def _tiled(tensor: Tensor, side: int) -> Tensor:
+    """[batch, heads, tiles, side, features], zero-padded, in at least float32."""
+    tensor = tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    if tensor.shape[2] % side:
+        tensor = torch.nn.functional.pad(tensor, (0, 0, 0, -tensor.shape[2] % side))
+    return tensor.unflatten(2, (-1, side))
+
+
+def _untiled(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor.flatten(2, 3)[:, :, : like.shape[2]].to(like.dtype).contiguous()
+
+
+def _gather(tensor: Tensor, head: int, columns: Tensor) -> Tensor:
+    """[batch, rows, keys, features]: each row's tiles, end to end."""
+    gathered = tensor[:, head].index_select(1, columns.flatten())
+    return gathered.view(len(tensor), len(columns), -1, tensor.shape[-1])
+
+
+def _weights(scaled_query: Tensor, key: Tensor, step: _Step) -> Tensor:
+    """[batch, rows, side, keys]: the softmax over the allowed keys, or 0 where there are none."""
+    scores = scaled_query @ key.mT
+    by_tile = scores.unflatten(-1, (step.columns.shape[1], -1)).transpose(2, 3)
+    rows, columns = step.partial
+    if len(rows) == 0:
+        return scores.softmax(-1)
+    by_tile[:, rows, columns] = by_tile[:, rows, columns].masked_fill_(step.forbidden, -torch.inf)
+    empty = scores.amax(-1, keepdim=True) == -torch.inf
+    weights = scores.softmax(-1)
+    return weights.masked_fill_(empty, 0) if empty.any() else weights
+
+
+def forward(
+    plan: BlockwisePlan, scale: float, query: Tensor, key: Tensor, value: Tensor
+) -> tuple[Tensor]:
+    queries, keys, values = (_tiled(tensor, plan.side) for tensor in (query, key, value))
+    group = query.shape[1] // key.shape[1]
+    outputs = queries.new_zeros(queries.shape)
+    for step in plan.steps(query):
+        own, key_head = (slice(None), step.head, step.rows), step.head // group
+        weights = _weights(queries[own] * scale, _gather(keys, key_head, step.columns), step)
+        outputs[own] = weights @ _gather(values, key_head, step.columns)
+    return (_untiled(outputs, query),)
+
+
+def backward(
+    plan: BlockwisePlan,
+    scale: float,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    output_grad: Tensor,
+) -> tuple[Tensor, ...]:
+    """Recomputes each step's weights, so that memory stays that of one step."""
+    tiled = [_tiled(tensor, plan.side) for tensor in (query, key, value, output_grad)]
+    queries, keys, values, output_grads = tiled
+    query_grads, key_grads, value_grads = (tensor.new_zeros(tensor.shape) for tensor in tiled[:3])
+    group = query.shape[1] // key.shape[1]
+    for step in plan.steps(query):
+        own, key_head = (slice(None), step.head, step.rows), step.head // group
+        scaled_query, gathered_keys = queries[own] * scale, _gather(keys, key_head, step.columns)
+        weights = _weights(scaled_query, gathered_keys, step)
+        weight_grads = output_grads[own] @ _gather(values, key_head, step.columns).mT
+        score_grads = weights * (weight_grads - (weights * weight_grads).sum(-1, keepdim=True))
+        query_grads[own] = score_grads @ gathered_keys * scale
+        for total, part in (
+            (key_grads, score_grads.mT @ scaled_query),
+            (value_grads, weights.mT @ output_grads[own]),
+        ):
+            by_tile = part.view(len(part), -1, plan.side, part.shape[-1])
+            total[:, key_head].index_add_(1, step.columns.flatten(), by_tile)
+    return _untiled(query_grads, query), _untiled(key_grads, key), _untiled(value_grads, value)

@@ -1,0 +1,13 @@
+"""Attention in float64 from a mask of token pairs: slow, and plainly right."""
+
+import torch
+from torch import Tensor
+
+
+def reference_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """query is [..., rows, head size], key and value [..., tokens, head size], mask [rows, tokens]."""
+    scores = query.double() @ key.double().mT * query.shape[-1] ** -0.5
+    has_key = mask.any(-1, keepdim=True)
+    # An empty row is left unmasked and zeroed afterwards, since a softmax of nothing is NaN.
+    weights = scores.masked_fill(~mask & has_key, -torch.inf).softmax(-1) * has_key
+    return weights @ value.double()

@@ -1,0 +1,114 @@
+"""Result records in words and table rows, the same for the command line and the app."""
+
+from bsviz import wording
+from bsviz.analysis.work import Work
+from bsviz.compute.records import (
+    BACKEND_TITLES,
+    TOLERANCES,
+    Benchmark,
+    Execution,
+    Timing,
+    Verification,
+    Workload,
+)
+from bsviz.pattern import Pattern
+
+TENSOR_TITLES = {"output": "Output", "dq": "dQ", "dk": "dK", "dv": "dV"}
+
+
+def pattern_size(pattern: Pattern) -> str:
+    direction = "causal" if pattern.causal else "bidirectional"
+    return (
+        f"{wording.counted(pattern.seq_len, 'token')}, blocks of {pattern.block_size}, {direction}"
+    )
+
+
+def where_it_ran(result: Verification | Benchmark) -> str:
+    height, width = result.execution.tile
+    return f"{BACKEND_TITLES[result.execution.backend]}, tiles of {height}×{width}: {result.device}"
+
+
+def workload(chosen: Workload) -> str:
+    dtype = chosen.dtype
+    in_float32 = {"torch": ("bfloat16", "float16"), "interpreter": ("bfloat16",)}
+    if dtype in in_float32.get(chosen.backend, ()):
+        dtype += " (this back end computes it in float32)"
+    passes = "forward and backward" if chosen.backward else "forward"
+    heads = wording.counted(chosen.heads, "head")
+    return f"Batch {chosen.batch}, {heads} of {chosen.head_size}, {dtype}, {passes}"
+
+
+def rows(result: Verification) -> str:
+    if not result.sampled:
+        return "Every row was checked."
+    gradients = ", and only they pass gradients back" if result.workload.backward else ""
+    return f"The input is long, so {result.checked_rows:,} sampled rows were checked{gradients}."
+
+
+def error_rows(result: Verification) -> list[dict[str, str]]:
+    most, typical = TOLERANCES[result.workload.dtype]
+    return [
+        {
+            "Tensor": TENSOR_TITLES[name],
+            "Largest error": "not finite"
+            if error.max_abs is None
+            else wording.error(error.max_abs),
+            f"Relative (limit {most:g})": wording.error(error.max_relative),
+            f"Relative RMS (limit {typical:g})": wording.error(error.rms_relative),
+            "Verdict": "pass" if error.within_tolerance else "FAIL",
+        }
+        for name, error in result.kernel_error.items()
+    ]
+
+
+def operator_change(result: Verification) -> str:
+    size = wording.percent(result.operator_change.rms_relative or 0)
+    return f"on random inputs the output moves by {size} of dense attention's own size (RMS)."
+
+
+def timings(result: Benchmark) -> dict[str, Timing]:
+    """The contenders that were timed, by label."""
+    found = {"Sparse": result.sparse, "Dense": result.dense, "Masked": result.masked}
+    return {f"{kind}: {timing.name}": timing for kind, timing in found.items() if timing}
+
+
+def timing_rows(result: Benchmark) -> list[dict[str, str]]:
+    return [
+        {
+            "Contender": label,
+            "Median": wording.milliseconds(timing.median_ms),
+            "10th to 90th percentile": " to ".join(
+                map(wording.milliseconds, (timing.low_ms, timing.high_ms))
+            ),
+            "Call from Python": wording.milliseconds(timing.call_ms),
+            "Peak memory": wording.byte_size(timing.peak_bytes),
+        }
+        for label, timing in timings(result).items()
+    ]
+
+
+def pairs(counts: Work, execution: Execution) -> dict[str, int]:
+    return {
+        "Dense": counts.dense_pairs,
+        "Allowed": counts.allowed_pairs,
+        "Executed": execution.executed_pairs,
+    }
+
+
+def set_up(result: Benchmark) -> str:
+    text = (
+        f"Left out of the times: {wording.milliseconds(result.schedule_ms)} to build the schedule"
+    )
+    if result.compile_ms is not None:
+        text += f", {wording.milliseconds(result.compile_ms)} to compile or load the kernel"
+    return text + "."
+
+
+def gaps(result: Benchmark) -> list[str]:
+    """A sentence for each thing that was not timed."""
+    if result.sparse is None:
+        return [f"Nothing was timed: {result.not_measured['sparse']}."]
+    return [
+        f"{kind.capitalize()} SDPA was not timed: {reason}."
+        for kind, reason in result.not_measured.items()
+    ]

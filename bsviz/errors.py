@@ -1,0 +1,9 @@
+"""The errors that bsviz raises on purpose."""
+
+
+class PatternError(ValueError):
+    """A pattern, file or input is wrong or too large. The message names the place and the mend."""
+
+
+class BackendUnavailableError(RuntimeError):
+    """The chosen back end cannot run on this machine. The message says what is missing."""

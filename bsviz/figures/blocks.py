@@ -1,0 +1,122 @@
+"""A pattern's blocks, and one block's tokens, coloured by rule."""
+
+import base64
+import io
+
+import numpy as np
+import plotly.graph_objects as go
+from PIL import Image, ImageColor
+
+from bsviz.analysis.owners import NOBODY, BlockDetail, Owners, owner_labels
+from bsviz.analysis.pooling import cell_size, pool
+from bsviz.figures import style
+from bsviz.pattern import Pattern
+from bsviz.pattern.indices import Indices
+from bsviz.pattern.pattern import layout_of
+
+MOST_DRAWN_CELLS = 128
+"""Up to this side a grid is drawn cell by cell; a larger one is a picture, which draws faster."""
+MOST_PIXELS = 512
+_MOST_TARGETS = 4096
+_PLOT_PIXELS = 480
+
+
+def picture(owners: Owners, colours: list[str], most_pixels: int = MOST_PIXELS) -> Image.Image:
+    """A pixel that stands for several entries is the paler, the fewer of them are on."""
+    size, on = cell_size(max(owners.shape), most_pixels), owners != NOBODY
+    # Read as unsigned, NOBODY is the largest value, so the earliest rule wins a pixel.
+    first = pool(np.minimum, owners.view(np.uint8), size)
+    sides = [np.diff(np.arange(0, side, size), append=side) for side in owners.shape]
+    share = pool(np.add, on, size, np.uint32) / np.outer(*sides)
+    palette = np.tile(np.array(ImageColor.getrgb(style.GREY), np.uint8), (256, 1))
+    palette[: len(colours)] = [ImageColor.getrgb(colour) for colour in colours]
+    opacity = np.where(share > 0, 0.35 + 0.65 * share, 0.13)
+    return Image.fromarray(np.dstack([palette[first], (255 * opacity).astype(np.uint8)]))
+
+
+def png(image: Image.Image) -> bytes:
+    data = io.BytesIO()
+    image.save(data, "PNG", compress_level=3)
+    return data.getvalue()
+
+
+def _grid(owners: Owners, colours: list[str], left: int, top: int) -> go.Heatmap | go.Image:
+    side = max(owners.shape)
+    if side > MOST_DRAWN_CELLS:
+        size = cell_size(side, MOST_PIXELS)
+        source = "data:image/png;base64," + base64.b64encode(png(picture(owners, colours))).decode()
+        corner = {"x0": left + (size - 1) / 2, "y0": top + (size - 1) / 2}
+        return go.Image(source=source, dx=size, dy=size, hoverinfo="skip", **corner)
+    gap = 1 if side <= 64 else 0
+    return go.Heatmap(
+        z=owners,
+        x0=left,
+        y0=top,
+        zmin=NOBODY - 0.5,
+        zmax=len(colours) - 0.5,
+        colorscale=style.steps([style.FAINT, *colours]),
+        showscale=False,
+        xgap=gap,
+        ygap=gap,
+        hoverinfo="skip",
+    )
+
+
+def _markers(blocks: Indices, **marker: object) -> go.Scatter:
+    return go.Scatter(
+        x=blocks[:, 1],
+        y=blocks[:, 0],
+        mode="markers",
+        marker=marker,
+        showlegend=False,
+        hoverinfo="skip",
+        unselected={"marker": {"opacity": 1}},
+    )
+
+
+def is_clickable(owners: Owners) -> bool:
+    return int(np.count_nonzero(owners != NOBODY)) <= _MOST_TARGETS
+
+
+def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int]) -> go.Figure:
+    count, colours = pattern.blocks, style.owner_colours(len(pattern.rules))
+    labels = owner_labels(pattern)
+    figure = style.matrix("block", range(count), range(count), 600)
+    figure.add_trace(_grid(owners, colours, 0, 0))
+    for index in range(len(pattern.rules) + bool(pattern.add_blocks)):
+        figure.add_trace(style.legend_entry(labels[index], colours[index]))
+
+    partial = layout_of(pattern).partial_blocks
+    if len(partial):
+        # Among thousands, one mark for each drawn cell is all that can be seen.
+        cell = cell_size(count, 64) if len(partial) > _MOST_TARGETS else 1
+        marked = partial[np.unique(partial // cell @ [count, 1], return_index=True)[1]]
+        size = float(np.clip(0.45 * _PLOT_PIXELS / count, 1.5, 14))
+        figure.add_trace(_markers(marked, color="white", size=size))
+        entry = style.legend_entry("partial block", "white", "circle")
+        figure.add_trace(
+            entry.update(marker={"size": 8, "line": {"color": style.GREY, "width": 2}})
+        )
+    if is_clickable(owners):
+        # A heatmap reports no clicks, so invisible points lie over the active blocks.
+        active = np.argwhere(owners != NOBODY)
+        targets = _markers(active, color=style.CLEAR, size=max(4, _PLOT_PIXELS / count))
+        hover = "Query block %{y}, key block %{x}<br>%{text}<extra></extra>"
+        text = np.array(labels)[owners[owners != NOBODY]]
+        figure.add_trace(targets.update(text=text, hovertemplate=hover, hoverinfo=None))
+
+    reach = max(0.5, count / 160)
+    figure.add_shape(
+        x0=chosen[1] - reach,
+        x1=chosen[1] + reach,
+        y0=chosen[0] - reach,
+        y1=chosen[0] + reach,
+        line={"color": style.VERMILION, "width": 2.5},
+    )
+    return figure
+
+
+def token_heatmap(pattern: Pattern, detail: BlockDetail) -> go.Figure:
+    figure = style.matrix("token", detail.queries, detail.keys, 380)
+    colours = style.owner_colours(len(pattern.rules))
+    return figure.add_trace(_grid(detail.owners, colours, detail.keys.start, detail.queries.start))

@@ -1,0 +1,72 @@
+"""How many layers each pair of tokens needs."""
+
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from bsviz.analysis.hop_map import NO_PAIR, UNREACHABLE, HopMap
+from bsviz.figures import style
+
+_PAIR = "Query near %{y:,.0f}, key near %{x:,.0f}<br>"
+
+
+def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> go.Figure:
+    """Pairs that are joined within `layers` are coloured by hops; the others are greyed."""
+    figure = style.matrix("token", range(seq_len), range(seq_len), 540)
+    size, worst = hops.tokens_per_cell, hops.worst
+    cells: dict[str, Any] = {"x0": (size - 1) / 2, "y0": (size - 1) / 2, "dx": size, "dy": size}
+    values = worst.astype(np.float32)
+
+    def draw(shown: Any, hover: str, **look: Any) -> None:
+        z = np.where(shown, values, np.float32(np.nan))
+        template = f"{_PAIR}{hover}<extra></extra>"
+        figure.add_heatmap(z=z, hoverongaps=False, hovertemplate=template, **cells, **look)
+
+    most = max(1, hops.most_hops)
+    bar = {
+        "title": "Hops",
+        "thickness": 12,
+        "len": 0.7,
+        "y": 0.6,
+        "dtick": 1 if most <= 10 else None,
+    }
+    scale = {"colorscale": style.SEQUENTIAL, "zmin": 0.5, "zmax": most + 0.5, "colorbar": bar}
+    draw((worst != NO_PAIR) & (worst <= layers), "Hops: %{z}", **scale)
+    for name, colour, shown, hover in (
+        ("needs more layers", style.MUTED, (worst > layers) & (worst != UNREACHABLE), "Hops: %{z}"),
+        ("unreachable", style.VERMILION, worst == UNREACHABLE, "No path"),
+    ):
+        if shown.any():
+            draw(shown, hover, colorscale=style.steps([colour]), showscale=False)
+            figure.add_trace(style.legend_entry(name, colour))
+    return figure
+
+
+def hop_histogram(hops: HopMap, layers: int) -> go.Figure:
+    figure = style.chart("Hops", "Token pairs", 420, bargap=0.15 if hops.most_hops < 80 else 0)
+    counts = np.arange(1, hops.most_hops + 1)
+    hover = "%{y:,} pairs need %{x}<extra></extra>"
+    for name, colour, shown in (
+        ("reached", style.BLUE, counts <= layers),
+        ("needs more layers", style.MUTED, counts > layers),
+    ):
+        pairs = hops.histogram[1:][shown]
+        figure.add_bar(
+            x=counts[shown], y=pairs, name=name, marker_color=colour, hovertemplate=hover
+        )
+    step = max(1, -(-hops.most_hops // 8))
+    ticks = {int(count): str(count) for count in counts[::step]}
+    if hops.histogram[0]:
+        place = hops.most_hops + step
+        ticks[place] = "never"
+        figure.add_bar(
+            x=[place],
+            y=[hops.histogram[0]],
+            width=0.85 * max(1, step / 2),
+            name="unreachable",
+            marker_color=style.VERMILION,
+            hovertemplate="%{y:,} pairs have no path<extra></extra>",
+        )
+    figure.update_xaxes(tickvals=list(ticks), ticktext=list(ticks.values()))
+    return figure.update_layout(barmode="overlay")

@@ -1,0 +1,5 @@
+"""Patterns from files."""
+
+from bsviz.formats.files import load, read
+
+__all__ = ["load", "read"]

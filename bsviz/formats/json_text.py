@@ -1,0 +1,31 @@
+"""JSON text to values, refusing what Python's parser would let through or misread."""
+
+import json
+from typing import Any
+
+from bsviz.errors import PatternError
+from bsviz.pattern.messages import shown
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise PatternError(f"the field {shown(name)} appears twice in one object; keep one.")
+        fields[name] = value
+    return fields
+
+
+def parse(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise PatternError(
+            f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+        ) from None
+    except RecursionError:
+        raise PatternError("the JSON is nested too deeply.") from None
+    except PatternError:
+        raise
+    except ValueError:
+        raise PatternError("the JSON holds a number with too many digits.") from None

@@ -1,0 +1,3 @@
+from bsviz.jobs.worker import serve
+
+serve()

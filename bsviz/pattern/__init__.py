@@ -1,0 +1,6 @@
+"""Patterns: their spec, rules, presets, token mask and block layout."""
+
+from bsviz.pattern.pattern import Pattern
+from bsviz.pattern.presets import PRESETS, preset
+
+__all__ = ["PRESETS", "Pattern", "preset"]

@@ -1,0 +1,14 @@
+"""Sizes past which a pattern is refused. docs/spec.md lists them; they may rise but never fall."""
+
+MAX_SEQ_LEN = 2**22
+MAX_BLOCK_SIZE = 4096
+MAX_BLOCKS = 8192
+MAX_RULES = 64
+MAX_NAME_LENGTH = 1000
+MAX_METADATA_DEPTH = 64
+# Keeps the rules' arithmetic inside 32 bits.
+MAX_RULE_NUMBER = 2**30
+# The side of an explicit mask, whether it is given or asked for.
+MAX_MASK_SIDE = 2**15
+MAX_UNDECIDED_BLOCKS = 2**24
+MAX_EVALUATED_PAIRS = 2**30

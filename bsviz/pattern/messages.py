@@ -1,0 +1,82 @@
+"""Turns pydantic's findings into sentences that name the place and the mend."""
+
+import difflib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from bsviz.pattern.rules import RULE_TYPES, Realised
+from bsviz.pattern.spec import Spec
+
+_MOST_PROBLEMS = 3
+_DEMANDS = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "finite_number": "a finite number",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "string_unicode": "valid Unicode text",
+    "tuple_type": "a list",
+    "model_type": "an object",
+    "model_attributes_type": 'an object such as {{"type": "window", "radius": 1}}',
+    "literal_error": "{expected}",
+    "greater_than_equal": "at least {ge:,}",
+    "less_than_equal": "at most {le:,}",
+    "string_too_long": "at most {max_length:,} characters long",
+    "too_long": "a list of at most {max_length:,} entries",
+}
+
+
+def shown(value: Any) -> str:
+    """A value as its author would have written it in JSON, cut to fit in a sentence."""
+    try:
+        text = json.dumps(value)
+    except (TypeError, ValueError, RecursionError):
+        text = f"a {type(value).__name__}"
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def suggestion(word: Any, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    close = difflib.get_close_matches(str(word)[:100].lower(), choices, n=1)
+    return f'did you mean "{close[0]}"?' if close else f"use one of {', '.join(choices)}"
+
+
+def explain(error: ValidationError) -> str:
+    # A misspelt field is also a missing one, and the misspelling is the better clue.
+    problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    sentences = [_sentence(problem) for problem in problems[:_MOST_PROBLEMS]]
+    if len(problems) > _MOST_PROBLEMS:
+        sentences.append(f"({len(problems) - _MOST_PROBLEMS:,} more)")
+    return " ".join(text if text[-1] in "?)" else text + "." for text in sentences)
+
+
+def _sentence(problem: ErrorDetails) -> str:
+    steps, kind, context = list(problem["loc"]), problem["type"], problem.get("ctx", {})
+    fields = Spec.model_fields
+    if len(steps) > 2 and steps[0] == "rules":
+        # pydantic puts the rule's type into the path, where the user wrote nothing.
+        fields = RULE_TYPES[str(steps.pop(2))].model_fields
+        if "realised" in steps[:-1]:
+            fields = Realised.model_fields
+    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.60}" for step in steps)[1:]
+
+    if kind == "value_error":
+        return f"{place} {context['error']}".strip()
+    if kind == "extra_forbidden":
+        return f"{place} is not a known field; {suggestion(steps[-1], fields)}"
+    if kind == "missing" and isinstance(steps[-1], int):
+        return f"{place} is missing; a block is written [query block, key block]"
+    if kind == "missing":
+        return f"{place} is missing; add it"
+    if kind == "union_tag_not_found":
+        return f"{place}.type is missing; use one of {', '.join(RULE_TYPES)}"
+    if kind == "union_tag_invalid":
+        tag = context["tag"]
+        return f"{place}.type is {shown(tag)}, which is no rule; {suggestion(tag, RULE_TYPES)}"
+    if kind in _DEMANDS:
+        return f"{place} must be {_DEMANDS[kind].format(**context)}, not {shown(problem['input'])}"
+    return f"{place}: {problem['msg']}"

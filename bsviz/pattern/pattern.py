@@ -1,0 +1,148 @@
+"""The Pattern that users hold: a spec, with what is derived from it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from bsviz.cache import SizedCache
+from bsviz.errors import PatternError
+from bsviz.pattern import bits, draws, limits, tokens
+from bsviz.pattern.indices import Mask
+from bsviz.pattern.layout import BlockLayout, block_list, build_layout
+from bsviz.pattern.messages import explain, shown
+from bsviz.pattern.rule import Rule, Unit
+from bsviz.pattern.rules import Random
+from bsviz.pattern.spec import Spec
+
+_layouts: SizedCache[BlockLayout] = SizedCache(lambda layout: layout.nbytes, max_bytes=2**29)
+
+
+class Pattern(Spec):
+    """An immutable value that says which token pairs may attend. Its fields are the spec's."""
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise PatternError(explain(error)) from None
+        # Saved blocks that add nothing are dropped, so that a pattern equals its own export.
+        self.__dict__["rules"] = tuple(map(self._without_idle_draw, self.rules))
+
+    def _without_idle_draw(self, rule: Rule) -> Rule:
+        if not isinstance(rule, Random) or rule.realised is None:
+            return rule
+        saved = self.saved_draw(rule)
+        if saved is None or np.array_equal(
+            np.unique(block_list(saved), axis=0), draws.draw(self, rule)
+        ):
+            return rule.model_copy(update={"realised": None})
+        return rule
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any]) -> Self:
+        if not isinstance(spec, Mapping) or not all(isinstance(name, str) for name in spec):
+            raise PatternError(
+                f'A spec is an object with "seq_len" and "block_size", not {shown(spec)}.'
+            )
+        return cls(**spec)
+
+    @classmethod
+    def from_mask(
+        cls,
+        array: ArrayLike,
+        block_size: int = 64,
+        *,
+        unit: Unit = "blocks",
+        seq_len: int | None = None,
+        causal: bool = False,
+    ) -> Self:
+        """From a square array of 0 and 1, with an entry for each pair of blocks, or of tokens.
+
+        `seq_len` is needed only where a block mask's last block is short.
+        """
+        mask = _square_mask(array)
+        if seq_len is None:
+            block_size = cls(seq_len=1, block_size=block_size).block_size
+            seq_len = len(mask) * (1 if unit == "tokens" else block_size)
+        rule = {"type": "mask", "unit": unit, "bits": bits.encode(mask)}
+        return cls(seq_len=seq_len, block_size=block_size, causal=causal, rules=[rule])
+
+    def replace(self, **changes: Any) -> Self:
+        """A new, validated pattern with some fields changed."""
+        fields = {name: getattr(self, name) for name in Spec.model_fields}
+        return type(self)(**(fields | changes))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        # pydantic's own copy would carry the cached digest over to a different mask.
+        return self.replace(**(update or {}))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The spec as JSON values, with each `random` rule's realised blocks."""
+        spec = self.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)
+        for rule, written in zip(self.rules, spec["rules"], strict=True):
+            if isinstance(rule, Random):
+                blocks = draws.realised_blocks(self, rule).tolist()
+                written["realised"] = {"digest": self.draw_digest(rule), "blocks": blocks}
+        if self.metadata is not None:
+            spec["metadata"] = json.loads(json.dumps(self.metadata))
+        return spec
+
+    def to_json(self) -> str:
+        """A line for each field and each rule, so that long block lists stay readable."""
+        lines = []
+        for name, value in self.to_dict().items():
+            text = json.dumps(value)
+            if name == "rules" and value:
+                text = "[\n" + ",\n".join(f"    {json.dumps(rule)}" for rule in value) + "\n  ]"
+            lines.append(f'  "{name}": {text}')
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    def token_mask(self) -> Mask:
+        """[seq_len, seq_len]: True where the query (row) may attend the key (column)."""
+        if self.seq_len > limits.MAX_MASK_SIDE:
+            raise PatternError(
+                f"A token mask of {self.seq_len:,} tokens takes {self.seq_len**2 / 2**30:,.1f} "
+                f"GiB, and the limit is {limits.MAX_MASK_SIDE:,} tokens. Use the block mask."
+            )
+        return tokens.token_mask(self)
+
+    def block_mask(self) -> Mask:
+        """[blocks, blocks]: True where a block holds an allowed pair."""
+        return layout_of(self).active
+
+
+def layout_of(spec: Spec) -> BlockLayout:
+    """The pattern's block layout, built once."""
+
+    def build() -> BlockLayout:
+        rules = [rule for rule in spec.rules if not isinstance(rule, Random)]
+        return build_layout(spec, rules, draws.listed_blocks(spec), block_list(spec.remove_blocks))
+
+    return _layouts.get(spec.digest, build)
+
+
+def _square_mask(array: ArrayLike) -> Mask:
+    try:
+        values = np.asarray(array)
+    except (ValueError, TypeError) as error:
+        raise PatternError(f"The mask is not a square array: {error}") from None
+    if values.ndim != 2 or values.shape[0] != values.shape[1] or values.size == 0:
+        raise PatternError(f"A mask must be square and not empty, but has shape {values.shape}.")
+    if len(values) > limits.MAX_MASK_SIDE:
+        raise PatternError(f"A mask's side is at most {limits.MAX_MASK_SIDE:,}: {values.shape}.")
+    if values.dtype.kind not in "biuf":
+        raise PatternError(f"A mask holds 0 and 1, or booleans, not values of {values.dtype}.")
+    if values.dtype != bool and (odd := (values != 0) & (values != 1)).any():
+        row, column = np.unravel_index(odd.argmax(), odd.shape)
+        raise PatternError(
+            f"The mask holds {values[row, column]} at row {row}, column {column}; "
+            "use 1 for allowed and 0 for masked."
+        )
+    return values.astype(bool, copy=False)

@@ -1,0 +1,158 @@
+"""The fields of spec version 1, and the checks that span several of them."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, StrictStr, field_validator, model_validator
+
+from bsviz.pattern import bits, limits
+from bsviz.pattern.indices import Indices, Mask
+from bsviz.pattern.rule import Block, Boolean, Frozen, Integer, Rule, Size
+from bsviz.pattern.rules import AnyRule, ExplicitMask, Random
+
+VERSION = 1
+
+
+def digest_of(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _copy_json(value: Any, depth: int = 0) -> Any:
+    """Copies a JSON value, so that its owner cannot change a pattern afterwards."""
+    if depth > limits.MAX_METADATA_DEPTH:
+        raise ValueError(f"is nested more than {limits.MAX_METADATA_DEPTH} deep; flatten it")
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value):
+        return {name: _copy_json(inner, depth + 1) for name, inner in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_copy_json(inner, depth + 1) for inner in value]
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    raise ValueError(f"holds {value!r:.40}, which JSON cannot; use text, numbers, lists or objects")
+
+
+class Spec(Frozen):
+    """Which token pairs may attend, as validated data."""
+
+    version: Integer = VERSION
+    name: Annotated[StrictStr, Field(max_length=limits.MAX_NAME_LENGTH)] = ""
+    seq_len: Annotated[Integer, Field(ge=1, le=limits.MAX_SEQ_LEN)]
+    block_size: Annotated[Integer, Field(ge=1, le=limits.MAX_BLOCK_SIZE)]
+    causal: Boolean = False
+    rules: Annotated[tuple[AnyRule, ...], Field(max_length=limits.MAX_RULES)] = ()
+    add_blocks: tuple[Block, ...] = ()
+    remove_blocks: tuple[Block, ...] = ()
+    documents: tuple[Size, ...] | None = None
+    metadata: Any = None
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != VERSION:
+            raise ValueError(
+                f"is {version}, but this bsviz reads version {VERSION}; a later one needs an upgrade"
+            )
+        return version
+
+    @field_validator("metadata")
+    @classmethod
+    def _plain_json(cls, metadata: Any) -> Any:
+        return _copy_json(metadata)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.blocks > limits.MAX_BLOCKS:
+            raise ValueError(
+                f"seq_len {self.seq_len:,} at block_size {self.block_size:,} makes "
+                f"{self.blocks:,} blocks a side, and the limit is {limits.MAX_BLOCKS:,}; use a "
+                f"block_size of {-(-self.seq_len // limits.MAX_BLOCKS)} or more"
+            )
+        if self.documents is not None and sum(self.documents) != self.seq_len:
+            raise ValueError(
+                f"documents sum to {sum(self.documents):,} tokens, but seq_len is "
+                f"{self.seq_len:,}; make the two equal"
+            )
+        self._check_blocks("add_blocks", self.add_blocks)
+        self._check_blocks("remove_blocks", self.remove_blocks)
+        for index, rule in enumerate(self.rules):
+            if isinstance(rule, ExplicitMask) and bits.side_of(rule.bits) != self.length_for(rule):
+                raise ValueError(
+                    f"rules[{index}].bits is a mask over {bits.side_of(rule.bits):,} {rule.unit}, "
+                    f"but the pattern has {self.length_for(rule):,}; keep the mask's size or "
+                    "remove the rule"
+                )
+            if isinstance(rule, Random) and (saved := self.saved_draw(rule)):
+                self._check_blocks(f"rules[{index}].realised.blocks", saved)
+        return self
+
+    def _check_blocks(self, place: str, blocks: Iterable[Block]) -> None:
+        count = self.blocks
+        for index, (query, key) in enumerate(blocks):
+            if not (0 <= query < count and 0 <= key < count):
+                raise ValueError(
+                    f"{place}[{index}] is [{query}, {key}], but blocks run from 0 to {count - 1}; "
+                    "remove it or make the pattern longer"
+                )
+
+    @property
+    def blocks(self) -> int:
+        """Blocks a side; the last may be short."""
+        return -(-self.seq_len // self.block_size)
+
+    def length_for(self, rule: Rule) -> int:
+        """The sequence's length in the rule's unit."""
+        return self.blocks if rule.unit == "blocks" else self.seq_len
+
+    @property
+    def document_lengths(self) -> tuple[int, ...]:
+        return self.documents or (self.seq_len,)
+
+    def document_of(self, tokens: Indices) -> Indices:
+        return np.searchsorted(np.cumsum(self.document_lengths[:-1]), tokens, "right")
+
+    def dense_allows(self, query: Indices, key: Indices) -> Mask:
+        """What causality and documents alone allow, for token indices that broadcast."""
+        allowed = key <= query if self.causal else np.array(True)
+        if self.documents:
+            allowed = allowed & (self.document_of(query) == self.document_of(key))
+        return allowed
+
+    @property
+    def deterministic_rules(self) -> tuple[Rule, ...]:
+        return tuple(rule for rule in self.rules if rule.type not in ("random", "scatter"))
+
+    def _digest(self, rules: Iterable[Rule], **more: Any) -> str:
+        return digest_of(
+            {
+                "seq_len": self.seq_len,
+                "block_size": self.block_size,
+                "causal": self.causal,
+                "documents": self.documents,
+                "rules": sorted({digest_of(rule.meaning()) for rule in rules}),
+                **more,
+            }
+        )
+
+    def draw_digest(self, rule: Random) -> str:
+        """Names all that the rule's draw depends on. Saved files hold it: never change it."""
+        return self._digest(self.deterministic_rules, per_row=rule.per_row, seed=rule.seed)
+
+    def saved_draw(self, rule: Random) -> tuple[Block, ...] | None:
+        """The blocks saved with the rule, if they were drawn for this very pattern."""
+        if rule.realised and rule.realised.digest == self.draw_digest(rule):
+            return rule.realised.blocks
+        return None
+
+    @cached_property
+    def digest(self) -> str:
+        """Names the mask: name, metadata, order and repeats do not count."""
+        return self._digest(
+            self.rules, add=sorted(set(self.add_blocks)), remove=sorted(set(self.remove_blocks))
+        )

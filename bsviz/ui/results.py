@@ -1,0 +1,59 @@
+"""Figures derived from a pattern, shared by all visitors and keyed on the pattern's digest."""
+
+from functools import cache
+
+import streamlit as st
+
+from bsviz.analysis import hop_map, reach
+from bsviz.analysis import work as counting
+from bsviz.analysis.owners import Owners, block_owners
+from bsviz.analysis.warnings import warnings_for
+from bsviz.cache import SizedCache
+from bsviz.jobs.lane import Lane
+from bsviz.pattern import Pattern
+from bsviz.ui import waiting
+
+# A larger graph could hold up the other visitors, so it goes to a worker.
+_MOST_NODES_IN_SERVER = 512
+
+_works: SizedCache[counting.Work] = SizedCache(lambda work: 0, max_bytes=0, max_entries=1024)
+_warnings: SizedCache[list[str]] = SizedCache(lambda warnings: 0, max_bytes=0)
+_owners: SizedCache[Owners] = SizedCache(lambda owners: owners.nbytes, max_bytes=2**28)
+_hops: SizedCache[hop_map.HopMap] = SizedCache(lambda hops: hops.worst.nbytes, max_bytes=2**26)
+
+
+@cache
+def _analysis_lane() -> Lane:
+    return Lane()
+
+
+def work(pattern: Pattern) -> counting.Work:
+    return _works.get(pattern.digest, lambda: counting.work(pattern))
+
+
+def warnings(pattern: Pattern) -> list[str]:
+    # The digest leaves out the order of the rules, which these results name.
+    return _warnings.get((pattern.digest, pattern.rules), lambda: warnings_for(pattern))
+
+
+def owners(pattern: Pattern) -> Owners:
+    return _owners.get((pattern.digest, pattern.rules), lambda: block_owners(pattern))
+
+
+def hops(pattern: Pattern) -> hop_map.HopMap:
+    """Waits, with a progress bar, if the graph is large."""
+
+    def build() -> hop_map.HopMap:
+        if pattern.seq_len <= _MOST_NODES_IN_SERVER * reach.node_size(pattern)[0]:
+            return hop_map.hop_map(pattern)
+        lane = _analysis_lane()
+        digest, job = st.session_state.get("hop_job", (None, None))
+        if digest != pattern.digest:
+            if job:
+                lane.cancel(job)
+            job = lane.submit("bsviz.analysis.hop_map:hop_map", pattern)
+            st.session_state.hop_job = pattern.digest, job
+        found: hop_map.HopMap = waiting.result_or_stop(lane, job)
+        return found
+
+    return _hops.get(pattern.digest, build)

@@ -1,0 +1,124 @@
+"""Adds, edits and removes a pattern's rules."""
+
+import inspect
+import re
+from collections.abc import Iterable
+from typing import Any, get_args
+
+import streamlit as st
+
+from bsviz.errors import PatternError
+from bsviz.figures.style import rule_colour
+from bsviz.pattern import Pattern
+from bsviz.pattern.messages import shown
+from bsviz.pattern.rule import Rule
+from bsviz.pattern.rules import RULE_TYPES
+from bsviz.ui import state
+
+# What a new rule starts with. A `mask` rule comes from a file, so it is not offered.
+STARTING_FIELDS: dict[str, dict[str, Any]] = {
+    "window": {"radius": 1},
+    "global": {"positions": [0]},
+    "columns": {"stride": 8},
+    "diagonals": {"stride": 8},
+    "random": {"per_row": 2},
+    "chunks": {"size": 4},
+    "powers": {},
+    "butterfly": {},
+    "prefix": {"size": 256, "unit": "tokens"},
+    "neighborhood": {"width": 8, "radius": 1},
+    "scatter": {"density": 0.01},
+    "dense": {},
+}
+_HIDDEN_FIELDS = ("type", "unit", "bits", "realised")
+_FIELDS_A_ROW = 2
+
+
+def listed(numbers: Iterable[int] | None) -> str:
+    return ", ".join(map(str, numbers or ()))
+
+
+def integers(text: str, label: str) -> list[int]:
+    words = re.findall(r"[^\s,;\[\]]+", text.replace("−", "-"))
+    for word in words:
+        if not re.fullmatch(r"[-+]?[0-9]{1,15}", word):
+            raise PatternError(f"{label} takes whole numbers such as 0, 16; {shown(word)} is none.")
+    return [int(word) for word in words]
+
+
+def _edited(index: int, name: str, value: Any) -> Pattern:
+    rules: list[Any] = list(state.pattern().rules)
+    if name == "positions":
+        value = integers(value, "Positions")
+    if index < len(rules):
+        rules[index] = rules[index].model_dump() | {name: value}
+    return state.pattern().replace(rules=rules)
+
+
+def _remove(rule: Rule, index: int) -> None:
+    rules = list(state.pattern().rules)
+    # A second click can arrive after the rule has gone.
+    if rules[index : index + 1] == [rule]:
+        state.change(lambda: state.pattern().replace(rules=rules[:index] + rules[index + 1 :]))
+
+
+def _added(kind: str | None) -> Pattern:
+    pattern = state.pattern()
+    if kind is None:
+        return pattern
+    st.session_state.open_rule = len(pattern.rules)
+    return pattern.replace(rules=[*pattern.rules, {"type": kind, **STARTING_FIELDS[kind]}])
+
+
+def _field(rule: Rule, index: int, name: str) -> None:
+    value, label = getattr(rule, name), name.replace("_", " ").capitalize()
+    binding = state.bound(
+        f"rule_{index}_{rule.type}_{name}",
+        listed(value) if isinstance(value, tuple) else value,
+        lambda new: _edited(index, name, new),
+    )
+    if isinstance(value, tuple):
+        st.text_input(label, **binding)
+    elif isinstance(value, str):
+        st.selectbox(label, get_args(type(rule).model_fields[name].annotation), **binding)
+    elif isinstance(value, float):
+        st.number_input(label, step=0.01, format="%g", **binding)
+    else:
+        st.number_input(label, step=1, **binding)
+
+
+def _rule(rule: Rule, index: int) -> None:
+    swatch = f':color[■]{{foreground="{rule_colour(index)}"}}'
+    is_open = index == st.session_state.get("open_rule", 0)
+    with st.expander(f"{swatch} **{rule.type}** ({index})", expanded=is_open):
+        st.caption(inspect.getdoc(RULE_TYPES[rule.type]))
+        names = [name for name in type(rule).model_fields if name not in _HIDDEN_FIELDS]
+        for first in range(0, len(names), _FIELDS_A_ROW):
+            with st.container(horizontal=True, wrap=False):
+                for name in names[first : first + _FIELDS_A_ROW]:
+                    _field(rule, index, name)
+        with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+            if rule.type not in ("dense", "mask", "random", "scatter"):
+                _field(rule, index, "unit")
+            st.button(
+                "Remove",
+                key=f"remove_rule_{index}",
+                icon=":material/delete:",
+                on_click=_remove,
+                args=(rule, index),
+            )
+
+
+def show(pattern: Pattern) -> None:
+    st.markdown("**Rules**", help="A query may attend a key if any rule allows the pair.")
+    with st.container(gap="xsmall"):
+        for index, rule in enumerate(pattern.rules):
+            _rule(rule, index)
+        st.selectbox(
+            "Add a rule",
+            list(STARTING_FIELDS),
+            index=None,
+            placeholder="Add a rule",
+            label_visibility="collapsed",
+            **state.bound("add_rule", None, _added),
+        )

@@ -1,0 +1,41 @@
+"""Numbers as people read them. Rounding never turns a small value into 0 or a loss into a tie."""
+
+
+def percent(share: float) -> str:
+    if 0.9995 <= share < 1:
+        return ">99.9%"
+    return f"{100 * share:.2g}%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def ratio(value: float) -> str:
+    if 0.995 <= value < 1:
+        return "0.99×"
+    return f"{value:,.1f}×" if value >= 10 else f"{value:.2f}×" if value >= 0.1 else f"{value:.2g}×"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024 or unit == "GiB":
+            break
+        count /= 1024
+    return f"{count:,.0f} {unit}" if unit == "B" else f"{count:,.1f} {unit}"
+
+
+def compact(count: int) -> str:
+    """Exact below ten million; above, four digits, since more would not fit in a figure."""
+    for size, suffix in ((10**12, "T"), (10**9, "G"), (10**6, "M")):
+        if count >= max(size, 10**7):
+            return f"{count / size:.4g} {suffix}"
+    return f"{count:,}"
+
+
+def error(value: float | None) -> str:
+    return "–" if value is None else "0" if value == 0 else f"{value:.1e}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

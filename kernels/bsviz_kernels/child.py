@@ -1,0 +1,86 @@
+"""A Python child process that trades pickled messages with its parent, and ends when it does.
+
+multiprocessing is no help here: it re-imports the parent's main script, and cannot set the child's
+environment before the imports that read it.
+"""
+
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any
+
+
+class ChildExitedError(RuntimeError):
+    """The child process ended before it answered."""
+
+
+def _write(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
+
+
+class Child:
+    """The parent's end. Runs `module`, which should call `connect`."""
+
+    def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
+        self._parent = os.getpid()
+        search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **search_path, **(environment or {})},
+            # Ctrl-C is for the parent; the child ends when its pipe closes.
+            start_new_session=True,
+        )
+
+    @property
+    def alive(self) -> bool:
+        # After a fork the pipes belong to another process's conversation.
+        return self._parent == os.getpid() and self._process.poll() is None
+
+    def send(self, message: Any) -> None:
+        assert self._process.stdin
+        try:
+            _write(self._process.stdin, message)
+        except OSError:
+            raise self._exited() from None
+
+    def receive(self) -> Any:
+        assert self._process.stdout
+        try:
+            return pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise self._exited() from None
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _exited(self) -> ChildExitedError:
+        self.kill()
+        return ChildExitedError(f"The process ended with status {self._process.returncode}.")
+
+
+def connect() -> tuple[Iterator[Any], Callable[[Any], None]]:
+    """The child's end: the parent's messages, and a function that sends one back."""
+    replies = os.fdopen(os.dup(1), "wb")
+    # Whatever a library prints must not end up among the replies.
+    os.dup2(2, 1)
+    requests = os.fdopen(os.dup(0), "rb")
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        # On a thread of its own, so that the child ends with its parent even in a long job.
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return iter(inbox.get, None), lambda message: _write(replies, message)

@@ -1,0 +1,106 @@
+"""Chooses tiles and launch options.
+
+The choice rests on the card, the element size, the head size and the block size, and never on the
+pattern or its length, so that those can change without a new compilation.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Card:
+    capability: int
+    """Compute capability times ten: 75 for a T4, 90 for an H100."""
+    shared_bytes: int
+    """Shared memory that one program may use."""
+    processors: int
+
+    @property
+    def has_tma(self) -> bool:
+        return self.capability >= 90
+
+
+@dataclass(frozen=True)
+class Config:
+    """One kernel's tile and options. A program owns `height` tokens and visits `width` at a time."""
+
+    height: int
+    width: int
+    warps: int
+    stages: int
+    residents: int
+    """About how many such programs one multiprocessor holds at once."""
+    tma: bool = False
+
+
+class Configs(NamedTuple):
+    forward: Config
+    query_grad: Config
+    key_grad: Config
+
+
+# The interpreter has no limits of its own, so it takes an A100's choices.
+INTERPRETER_CARD = Card(capability=80, shared_bytes=166_912, processors=1)
+
+# For 16-bit elements, by grain and by head size rounded up to 64 or 128.
+_TUNED = {
+    (128, 128): Configs(
+        Config(128, 64, 4, 2, 2), Config(128, 64, 8, 3, 1), Config(128, 64, 8, 3, 1)
+    ),
+    (128, 64): Configs(Config(128, 64, 4, 3, 2), Config(128, 64, 4, 3, 2), Config(64, 64, 4, 3, 3)),
+    (64, 128): Configs(Config(64, 64, 4, 2, 2), Config(64, 64, 4, 2, 2), Config(64, 64, 4, 2, 2)),
+    (64, 64): Configs(Config(64, 64, 4, 2, 4), Config(64, 64, 4, 2, 4), Config(64, 64, 4, 2, 3)),
+    (32, 128): Configs(Config(32, 32, 2, 2, 5), Config(32, 32, 2, 2, 4), Config(32, 32, 2, 2, 4)),
+    (32, 64): Configs(Config(32, 32, 1, 2, 10), Config(32, 32, 2, 2, 8), Config(32, 32, 2, 2, 6)),
+    (16, 128): Configs(*[Config(16, 16, 1, 2, 8)] * 3),
+    (16, 64): Configs(*[Config(16, 16, 1, 2, 16)] * 3),
+}
+
+
+def padded_head_size(head_size: int) -> int:
+    """Triton's tensors have power-of-two sides, and its products need at least 16."""
+    return max(16, 1 << (head_size - 1).bit_length())
+
+
+def grain(block_size: int) -> int:
+    """The tile side that suits a block size: one that divides it, or else one near it."""
+    for side in (128, 64, 32):
+        if block_size % side == 0:
+            return side
+    return 16 if block_size <= 16 else 32 if block_size < 48 else 64
+
+
+def choose(card: Card, element_bytes: int, head_size: int, block_size: int) -> Configs:
+    features = padded_head_size(head_size)
+    # Larger accumulators than these spill out of the registers. True float32 products, and all
+    # products on a T4, run without the matrix units and need far more registers.
+    on_matrix_units = element_bytes == 2 and card.capability >= 80
+    largest = (128 if features <= 128 else 64) if on_matrix_units else 32
+    tuned = _TUNED[min(grain(block_size), largest), 64 if features <= 64 else 128]
+    fitted = []
+    for config, own_tensors in zip(tuned, (1, 2, 2), strict=True):
+        if not on_matrix_units:
+            config = replace(config, warps=4 if features <= 64 else 8, stages=1, residents=2)
+        elif features > 128:
+            config = replace(config, warps=2 * config.warps, residents=1)
+        config = replace(config, tma=card.has_tma and on_matrix_units and config.height >= 64)
+        row_bytes = features * (2 if on_matrix_units else 4)
+        fitted.append(_fit(config, own_tensors, row_bytes, card.shared_bytes))
+    return Configs(*fitted)
+
+
+def _fit(config: Config, own_tensors: int, row_bytes: int, shared_bytes: int) -> Config:
+    """Gives up pipelining, then tile size, until an upper estimate of shared memory fits."""
+    while True:
+        rows = own_tensors * config.height + 2 * config.width * config.stages
+        if rows * row_bytes + 4 * config.height * config.width <= shared_bytes:
+            return config
+        if config.stages > 2:
+            config = replace(config, stages=2)
+        elif config.width > 16 and config.width >= config.height:
+            config = replace(config, width=config.width // 2)
+        elif config.height > 16:
+            config = replace(config, height=config.height // 2)
+        else:
+            return replace(config, stages=1)

@@ -1,0 +1,25 @@
+"""Run the pattern: how fast is it, and is the answer right?"""
+
+import streamlit as st
+
+from bsviz.ui import running, state, trial_view, widgets
+
+pattern = state.pattern()
+widgets.heading("Kernel", "Run this pattern on random tensors: how fast is it, and is it right?")
+with st.container():
+    machine = running.machine()
+
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    workload = running.workload(machine)
+    if st.button("Run", type="primary", icon=":material/play_arrow:", key="run"):
+        running.start("trial", "bsviz.compute.trial:run_trial", pattern, workload)
+running.machine_note(machine)
+
+if found := running.latest("trial", pattern, workload):
+    trial_view.show(*found)
+else:
+    st.info(
+        "Press **Run** to time the kernel against dense attention, count the pairs that it "
+        "multiplies, and check its numbers against a float64 reference.",
+        icon=":material/bolt:",
+    )

@@ -1,0 +1,64 @@
+import json
+
+from playwright.sync_api import expect
+
+from browsing import choose, downloaded_spec, enter, go_to, metric, settle, upload
+
+
+def test_design_then_reach_then_run_then_save(page, address):
+    page.goto(address)
+    expect(metric(page, "Active blocks")).to_have_text("565")
+    choose(page, "preset", "Tridiagonal")
+    enter(page, "Tokens", 512)
+    enter(page, "Radius", 3)
+    expect(metric(page, "Active blocks")).to_have_text("44")
+
+    go_to(page, "Reach")
+    expect(metric(page, "Diameter")).to_have_text("3")
+    go_to(page, "Kernel")
+    page.get_by_role("button", name="Run").click()
+    expect(metric(page, "Ideal speedup")).to_have_text("1.45×")
+    expect(page.get_by_role("cell", name="pass")).to_be_visible()
+    enter(page, "Tokens", 1024)
+    expect(page.get_by_text("Stale:")).to_be_visible()
+
+    go_to(page, "Design")
+    expect(page.get_by_label("Radius", exact=True)).to_have_value("3")
+    spec = downloaded_spec(page)
+    assert (spec["seq_len"], spec["rules"][0]["radius"]) == (1024, 3)
+    choose(page, "preset", "Dense")
+    expect(metric(page, "Active blocks")).to_have_text("256")
+    upload(page, "saved.json", json.dumps(spec).encode())
+    expect(metric(page, "Active blocks")).to_have_text("100")
+
+
+def test_a_click_on_a_block_shows_its_tokens(page, address):
+    page.goto(address)
+    expect(metric(page, "Diameter")).to_have_text("4")
+    settle(page)
+    box = page.locator(".st-key-heatmap .nsewdrag").bounding_box()
+    page.mouse.move(
+        box["x"] + box["width"] * 8.5 / 64, box["y"] + box["height"] * 40.5 / 64, steps=3
+    )
+    expect(page.get_by_text("Query block 40, key block 8")).to_be_visible()
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_label("Query block", exact=True)).to_have_value("40")
+    expect(page.get_by_label("Key block", exact=True)).to_have_value("8")
+
+
+def test_a_bad_upload_is_explained_in_plain_text_and_changes_nothing(page, address):
+    page.goto(address)
+    field = "**b** [a](http://localhost) :smile: $x$ www.a.localhost ->"
+    upload(page, "bad.json", json.dumps({"seq_len": 8, "block_size": 4, field: 1}).encode())
+    alert = page.get_by_test_id("stAlertContentError")
+    expect(alert).to_contain_text("is not a known field")
+    assert field in alert.inner_text().replace("\u2060", "")
+    assert alert.locator("a, strong, .katex").count() == 0
+    expect(metric(page, "Active blocks")).to_have_text("565")
+
+
+def test_a_sub_page_can_be_a_fresh_server_s_first_request(page, cold_address):
+    page.goto(f"{cold_address}/reach")
+    expect(metric(page, "Mean hops")).to_have_text("2.20")
+    expect(page.get_by_label("Tokens", exact=True)).to_have_value("4096")

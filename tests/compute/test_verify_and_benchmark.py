@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+
+import bsviz
+from bsviz import wording
+from bsviz.compute import baselines
+from bsviz.compute.benchmark import benchmark
+from bsviz.compute.difference import Comparison
+from bsviz.compute.machine import random_tensors
+from bsviz.compute.records import Workload
+from bsviz.compute.verify import Checker, verify
+from specs import make, window
+
+SMALL = Workload(heads=2, head_size=16, dtype="float32", backward=True, backend="torch")
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(("found", "right"), [(np.nan, 0), (np.nan, np.nan), (np.inf, np.inf)])
+def test_what_is_not_finite_fails(found, right):
+    comparison = Comparison(1, 2)
+    comparison.add(0, torch.arange(2), torch.tensor([[1], [found]]), torch.tensor([[1.0], [right]]))
+    result = comparison.result("bfloat16")
+    assert not result.within_tolerance
+    assert result.max_abs is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_one_wrong_block_fails_and_is_located(dtype):
+    pattern = make(1024, 64, window(3), causal=True)
+    wrong = pattern.replace(remove_blocks=[[9, 7]])
+    workload = Workload(heads=1, dtype=dtype, backward=True)
+    checker = Checker(pattern, workload, random_tensors(pattern, workload, CPU))
+    errors = checker.kernel_error(lambda *tensors: bsviz.attention(*tensors, wrong))
+    assert not any(error.within_tolerance for error in errors.values())
+    assert errors["output"].where.argmax() * 4 // 64 == 9
+    assert errors["dv"].where.argmax() * 4 // 64 == 7
+
+
+def test_operator_change_is_apart_from_kernel_error():
+    sparse = verify(make(256, 32, window(0), causal=True), SMALL)
+    assert sparse.ok
+    assert not sparse.sampled
+    assert sparse.operator_change.rms_relative > 0.5
+    assert not sparse.operator_change.where[:, :32].any()
+    dense = verify(make(256, 32, {"type": "dense"}, causal=True, documents=[99, 157]), SMALL)
+    assert dense.operator_change.max_abs == 0
+
+
+def test_a_pattern_whose_true_gradients_are_zero_passes():
+    assert verify(make(128, 16, window(0, "tokens")), SMALL).ok
+    assert verify(make(128, 16), SMALL).ok
+
+
+def test_a_long_input_is_sampled_and_a_nan_elsewhere_is_still_found():
+    pattern = make(16_384, 64, window(1))
+    workload = Workload(heads=8, head_size=16, dtype="float32", backend="torch")
+    checker = Checker(pattern, workload, random_tensors(pattern, workload, CPU))
+    assert (len(set(checker.rows)), checker.rows[0], checker.rows[-1]) == (512, 0, 16_383)
+    unchecked = torch.tensor([min(set(range(100)) - set(checker.rows))])
+    errors = checker.kernel_error(
+        lambda *tensors: bsviz.attention(*tensors, pattern).index_fill(2, unchecked, torch.nan)
+    )
+    assert not errors["output"].within_tolerance
+
+
+def test_speedup_is_the_ratio_of_the_medians():
+    result = benchmark(make(512, 64, window(0)), SMALL)
+    assert result.speedup == result.dense.median_ms / result.sparse.median_ms
+    assert result.speedup_over_masked == result.masked.median_ms / result.sparse.median_ms
+    assert (result.ideal_speedup, result.execution.executed_pairs) == (8, 8 * 64**2)
+    assert result.sparse.peak_bytes >= 3 * 2 * 512 * 16 * 4
+
+
+def test_the_dense_baseline_may_skip_other_documents():
+    pattern = make(256, 64, window(0), documents=[100, 156])
+    timings = baselines.dense_timings(pattern, random_tensors(pattern, SMALL, CPU))
+    assert {"SDPA flash", "SDPA flash, a call a document"} <= {timing.name for timing in timings}
+    assert timings[0].median_ms == min(timing.median_ms for timing in timings)
+
+
+def test_the_interpreter_reports_no_speedup():
+    result = benchmark(make(64, 16, window(0)), Workload(backend="interpreter"))
+    assert (result.sparse, result.speedup) == (None, None)
+
+
+def test_jobs_that_are_too_large_are_refused():
+    with pytest.raises(bsviz.PatternError, match="interpreter would step through"):
+        verify(bsviz.preset("dense"), Workload(backend="interpreter"))
+    with pytest.raises(bsviz.PatternError, match="smaller batch"):
+        verify(bsviz.preset("dense"), Workload(batch=10**6))
+
+
+def test_rounding_never_hides_a_loss_or_a_small_share():
+    assert [wording.ratio(x) for x in (0.004, 0.62, 0.999)] == ["0.004×", "0.62×", "0.99×"]
+    assert [wording.percent(x) for x in (0.00004, 0.9999, 1)] == ["0.004%", ">99.9%", "100.0%"]

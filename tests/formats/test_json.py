@@ -1,0 +1,48 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import bsviz
+from bsviz.formats import read
+
+PATTERN = bsviz.preset("bigbird", seq_len=512, name="Größe")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_any_editor_s_encoding_gives_the_same_pattern(encoding, newline):
+    text = PATTERN.to_json().replace("\\u00f6\\u00df", "öß").replace("\n", newline)
+    assert read(text.encode(encoding), "p.json") == PATTERN
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "the file is empty"),
+        (b'{"seq_len": 8,\n "block_size" 4}', "line 2, column 15"),
+        (b'{"seq_len": 8, "seq_len": 9}', '"seq_len" appears twice'),
+        (b'{\n"name": "\xe9"}', "line 2 is not UTF-8"),
+        (b'{"metadata": ' + b"[" * 100_000, "nested too deeply"),
+        (b'{"seq_len": ' + b"9" * 5000 + b"}", "too many digits"),
+        (b'{"seq_len": 8}', "block_size is missing"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_broken_file_is_named_with_its_cause(data, message):
+    with pytest.raises(bsviz.PatternError, match=rf"^p\.json: .*{re.escape(message)}"):
+        read(data, "p.json")
+
+
+def test_a_missing_file_or_a_folder_is_a_pattern_error(tmp_path):
+    for path in (tmp_path, tmp_path / "none.json"):
+        with pytest.raises(bsviz.PatternError, match="cannot be read"):
+            bsviz.load(path)
+
+
+def test_files_saved_in_version_1_keep_their_meaning():
+    bigbird = bsviz.load(EXAMPLES / "bigbird.json")
+    assert bigbird == bsviz.preset("bigbird", seq_len=1024)
+    assert bigbird.to_json() == (EXAMPLES / "bigbird.json").read_text()
+    assert bsviz.work(bsviz.load(EXAMPLES / "window-with-sinks.json")).allowed_pairs == 1_980_666

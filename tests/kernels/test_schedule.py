@@ -1,0 +1,49 @@
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bsviz
+from bsviz.pattern.pattern import layout_of
+from bsviz_kernels.schedule import NO_SLOT, build_schedule
+from bsviz_kernels.tiles import FULL
+from specs import patterns
+
+
+@given(patterns(longest=200, sizes=(4, 8)), st.integers(1, 200), st.booleans())
+def test_every_tile_is_visited_once_and_every_row_is_written_once(pattern, workers, persistent):
+    tiles = layout_of(pattern).tiles()
+    schedule = build_schedule([(tiles,)] * 2, 2, workers, persistent)
+    visited, written, slots = Counter(), Counter(), {}
+    for batch, head, row, first, first_masked, end, slot in schedule.tasks.tolist():
+        visited.update((batch, head, row, column) for column in schedule.visits[first:end, 0])
+        assert (schedule.visits[first:first_masked, 1] == FULL).all()
+        assert (schedule.visits[first_masked:end, 1] != FULL).all()
+        if slot == NO_SLOT:
+            written[batch, head, row] += 1
+        else:
+            slots[slot] = batch, head, row
+    for *place, first, end in schedule.merges.tolist():
+        assert {slots.pop(slot) for slot in range(first, end)} == {tuple(place)}
+        written[tuple(place)] += 1
+    active = np.argwhere(pattern.block_mask()).tolist()
+    assert visited == Counter((*head, *tile) for head in np.ndindex(2, 2) for tile in active)
+    assert written == Counter(np.ndindex(2, 2, pattern.blocks))
+    assert not slots
+    assert schedule.executed_pairs == 4 * bsviz.work(pattern).block_pairs
+
+
+def test_only_the_global_rows_are_cut():
+    tiles = layout_of(bsviz.preset("bigbird", 16_384)).tiles()
+    schedule = build_schedule([(tiles,)] * 16, 1, workers=528)
+    assert set(schedule.merges[:, 2]) == {0, 255}
+    assert (schedule.tasks[:, 5] - schedule.tasks[:, 3]).max() <= 24
+
+
+def test_schedules_records_and_the_shell_need_neither_torch_nor_triton():
+    program = "import sys, bsviz_kernels.schedule, bsviz.compute.records, bsviz.ui.shell"
+    program += "; print({'torch', 'triton'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

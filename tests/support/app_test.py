@@ -1,0 +1,39 @@
+"""Drives the app without a browser."""
+
+from streamlit.testing.v1 import AppTest
+
+from bsviz.ui.shell import page_path
+
+
+def open_app(page=None, pattern=None, query=None):
+    # app.py only builds an st.App, which AppTest would not draw.
+    app = AppTest.from_string("from bsviz.ui.shell import main\nmain()", default_timeout=300)
+    if pattern is not None:
+        app.session_state.pattern = pattern
+    app.query_params.update(query or {})
+    app.run()
+    return visit(app, page) if page else checked(app)
+
+
+def visit(app, page):
+    return checked(app.switch_page(str(page_path(page))).run())
+
+
+def checked(app):
+    assert not app.exception
+    assert app.title
+    return app
+
+
+def metrics(app):
+    return {metric.label: metric.value for metric in checked(app).metric}
+
+
+def shown_text(elements):
+    """What a visitor reads, with the Markdown escapes undone."""
+    return " ".join(each.value for each in elements).replace("\\", "").replace("\u2060", "")
+
+
+def page_text(app):
+    kinds = (app.markdown, app.caption, app.info, app.warning, app.error, app.success)
+    return " ".join(map(shown_text, kinds))

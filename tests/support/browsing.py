@@ -1,0 +1,47 @@
+"""What a visitor does in Chromium."""
+
+import json
+
+
+def settle(page):
+    page.wait_for_timeout(300)
+    page.wait_for_selector('[data-test-script-state="notRunning"]')
+
+
+def metric(page, label):
+    return page.get_by_test_id("stMetric").filter(has_text=label).get_by_test_id("stMetricValue")
+
+
+def enter(page, label, value):
+    field = page.get_by_label(label, exact=True)
+    field.fill(str(value))
+    field.press("Enter")
+    settle(page)
+
+
+def choose(page, key, option):
+    page.locator(f".st-key-{key} input").click()
+    page.keyboard.press("Control+A")
+    page.keyboard.type(option)
+    page.get_by_role("option", name=option, exact=True).click()
+    settle(page)
+
+
+def go_to(page, title):
+    page.get_by_role("link", name=title).first.click()
+    page.get_by_role("heading", name=title, exact=True).wait_for()
+    settle(page)
+
+
+def downloaded_spec(page):
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download JSON").click()
+    return json.loads(download.value.path().read_text())
+
+
+def upload(page, name, data):
+    if not page.locator("input[type=file]").count():
+        page.get_by_role("button", name="Upload").first.click()
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": data}
+    page.locator("input[type=file]").set_input_files(file)
+    settle(page)

@@ -1,0 +1,71 @@
+"""Compiles the kernels for a named card with no GPU present, and prints their shared memory.
+
+python compile_for.py CARD DTYPE:HEAD_SIZE:BLOCK_SIZE ...
+It replaces Triton's driver for good, so it runs as a process of its own.
+"""
+
+import json
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+import bsviz
+from bsviz.pattern.pattern import layout_of
+from bsviz_kernels import launch, tuning
+from bsviz_kernels.plan import Plan
+
+CARDS = {
+    "T4": tuning.Card(75, 65_536, 40),
+    "A100": tuning.Card(80, 166_912, 108),
+    "RTX": tuning.Card(86, 101_376, 82),
+    "H100": tuning.Card(90, 232_448, 132),
+}
+
+
+class AbsentGpu:
+    def __init__(self, card):
+        self.card = card
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device=None):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.card.capability, 32)
+
+
+def compile_instead_of_launching(card):
+    """Returns the list to which each launch then adds its compiled kernel."""
+    triton.runtime.driver.set_active(AbsentGpu(card))
+    compiled, run = [], triton.JITFunction.run
+
+    def compile_only(self, *args, warmup, **options):
+        compiled.append(run(self, *args, warmup=True, **options))
+
+    triton.JITFunction.run = compile_only
+    return compiled
+
+
+def launch_all(card, dtype, head_size, pattern, heads=2, configs=None):
+    tensor = torch.zeros(1, heads, pattern.seq_len, head_size, dtype=dtype)
+    configs = configs or tuning.choose(card, tensor.element_size(), head_size, pattern.block_size)
+    plan = Plan([layout_of(pattern).tiles()] * heads, 1, heads, card, configs)
+    output, log_sums = launch.forward(plan, 1.0, tensor, tensor, tensor)
+    launch.backward(plan, 1.0, tensor, tensor, tensor, output, log_sums, tensor)
+
+
+if __name__ == "__main__":
+    card = CARDS[sys.argv[1]]
+    compiled = compile_instead_of_launching(card)
+    for case in sys.argv[2:]:
+        dtype, head_size, block_size, *more = case.split(":")
+        name, seq_len, heads = more or ("bigbird", 1024, 2)
+        pattern = bsviz.preset(name, int(seq_len), int(block_size))
+        launch_all(card, getattr(torch, dtype), int(head_size), pattern, int(heads))
+        rows = [(kernel.name, kernel.metadata.shared, kernel.hash) for kernel in compiled]
+        print(json.dumps({"case": case, "kernels": rows}))
+        compiled.clear()

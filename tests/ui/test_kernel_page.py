@@ -1,0 +1,57 @@
+import pytest
+
+import bsviz
+from app_test import metrics, open_app, page_text, shown_text, visit
+from specs import make, window
+
+
+def run(app, **settings):
+    for key, value in settings.items():
+        app.session_state[key] = value
+    return app.button(key="run").click().run()
+
+
+def verdicts(app):
+    table = next(table.value for table in app.table if "Verdict" in table.value)
+    return dict(zip(table["Tensor"], table["Verdict"], strict=True))
+
+
+def test_the_interpreter_checks_the_kernel_and_claims_no_speedup():
+    app = run(open_app("kernel", make(128, 64, window(0))), backend="interpreter", backward=True)
+    assert "Triton kernel in the CPU interpreter" in page_text(app)
+    assert metrics(app)["Speedup over dense"] == "–"
+    assert metrics(app)["Ideal speedup"] == "2.00×"
+    assert verdicts(app) == dict.fromkeys(["Output", "dQ", "dK", "dV"], "pass")
+
+
+def test_a_result_survives_a_visit_elsewhere_and_goes_stale_with_the_pattern():
+    app = run(open_app("kernel", make(512, 64, window(0))), backend="torch")
+    shown = metrics(app)
+    assert "Block-wise PyTorch" in page_text(app)
+    assert shown["Speedup over dense"].endswith("×")
+    assert metrics(visit(visit(app, "design"), "kernel")) == shown
+    assert not app.warning
+    app.number_input(key="rule_0_window_radius").set_value(1).run()
+    assert "**Stale:** the pattern" in shown_text(app.warning)
+    assert metrics(app) == shown
+    assert not run(app).warning
+
+
+def test_a_long_input_says_that_it_was_sampled():
+    app = run(open_app("kernel", make(65_536, 64, window(0))), backend="torch", head_size=16)
+    assert "sampled rows were checked" in page_text(app)
+    assert "Masked SDPA was not timed" in page_text(app)
+
+
+def test_a_refused_job_is_explained():
+    app = run(open_app("kernel", bsviz.preset("dense", 16_384)), backend="interpreter")
+    assert "Use fewer tokens or heads" in shown_text(app.error)
+
+
+@pytest.mark.gpu
+def test_the_gpu_kernel_runs_from_the_page():
+    app = run(open_app("kernel", bsviz.preset("bigbird", 16_384)), backward=True)
+    print(metrics(app), page_text(app))
+    assert "Triton kernel on the GPU" in page_text(app)
+    assert all(value.endswith(("×", "ms")) for value in metrics(app).values())
+    assert verdicts(app) == dict.fromkeys(["Output", "dQ", "dK", "dV"], "pass")
