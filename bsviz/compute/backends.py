@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import math
+import os
 from dataclasses import dataclass
 from functools import cache
 from types import ModuleType
@@ -37,14 +38,17 @@ class Runner:
     def prepare(self, backward: bool) -> None:
         """Builds the schedules that the first backward pass would otherwise build."""
         if backward and isinstance(self.plan, Plan):
-            _ = self.plan.query_grad, self.plan.key_grad
+            self.plan.schedule("query_grad")
+            self.plan.schedule("key_grad")
 
     def execution(self) -> Execution:
         """What a forward launch multiplies for one head; the mean, if the heads differ."""
         plan = self.plan
         if isinstance(plan, Plan):
-            pairs = plan.forward.executed_pairs // (plan.batch * len(plan.blocks))
-            return Execution(self.backend, (plan.forward.height, plan.forward.width), pairs)
+            schedule = plan.schedule("forward")
+            pairs = schedule.executed_pairs // (plan.batch * len(plan.blocks))
+            kernel = "hopper" if plan.configs.forward.hopper else "portable"
+            return Execution(self.backend, (schedule.height, schedule.width), pairs, kernel)
         pairs = sum(tiles.pairs for tiles in plan.heads) // len(plan.heads)
         return Execution(self.backend, (plan.side, plan.side), pairs)
 
@@ -62,6 +66,10 @@ def card_of(device: torch.device) -> tuning.Card:
     found: Any = torch.cuda.get_device_properties(device)
     capability = 10 * found.major + found.minor
     return tuning.Card(capability, found.shared_memory_per_block_optin, found.multi_processor_count)
+
+
+def _portable_only() -> bool:
+    return os.environ.get("BSVIZ_KERNEL") == "portable"
 
 
 def obstacle(backend: str, device: torch.device) -> str | None:
@@ -107,7 +115,15 @@ def runner_for(
 ) -> Runner:
     """`patterns` has one entry a query head, and `backend` is resolved."""
     digests = tuple(pattern.digest for pattern in patterns)
-    identity = (backend, digests, query.shape, key_heads, query.dtype, query.device)
+    identity = (
+        backend,
+        digests,
+        query.shape,
+        key_heads,
+        query.dtype,
+        query.device,
+        _portable_only(),
+    )
     try:
         return _runners.get(identity, lambda: build_runner(patterns, query, key_heads, backend))
     except TooManyTilesError as error:
@@ -127,9 +143,9 @@ def build_runner(
     card = card_of(query.device) if backend == "triton" else tuning.INTERPRETER_CARD
     # The interpreter has no registers to run out of, so it takes the tiles of the usual GPU run.
     element_bytes = query.element_size() if backend == "triton" else 2
-    configs = tuning.choose(card, element_bytes, query.shape[3], block_size)
+    configs = tuning.choose(card, element_bytes, query.shape[3], block_size, _portable_only())
     plan = Plan(blocks, len(query), key_heads, card, configs)
     # Built now, so that a pattern that is too large is refused before any launch.
-    _ = plan.forward
+    plan.schedule("forward")
     name = "launch" if backend == "triton" else "interpreter"
     return Runner(backend, importlib.import_module(f"bsviz_kernels.{name}"), plan)

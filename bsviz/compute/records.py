@@ -60,6 +60,8 @@ class Execution:
     tile: tuple[int, int]
     executed_pairs: int
     """What a forward launch multiplies for one head."""
+    kernel: str | None = None
+    """For Triton: "portable" or "hopper"."""
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,10 @@ def pattern_size(pattern: Pattern) -> str:
 
 def where_it_ran(result: Verification | Benchmark) -> str:
     height, width = result.execution.tile
-    return f"{BACKEND_TITLES[result.execution.backend]}, tiles of {height}×{width}: {result.device}"
+    title = BACKEND_TITLES[result.execution.backend]
+    if result.execution.backend == "triton":
+        title += " (Hopper path)" if result.execution.kernel == "hopper" else " (portable path)"
+    return f"{title}, tiles of {height}×{width}: {result.device}"
 
 
 def workload(chosen: Workload) -> str:

@@ -1,14 +1,12 @@
 """Puts tensors and schedules into the forms that the kernels take."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 from bsviz_kernels.plan import Plan
 from bsviz_kernels.schedule import Schedule
-from bsviz_kernels.tuning import padded_head_size
 
 ALIGNMENT = 16
 """Bytes. Vector loads and TMA need every row to start at a multiple of it."""
@@ -61,11 +59,3 @@ def by_pointer(tensor: Tensor) -> tuple[Tensor, int, int, int]:
     batch, head, token, _ = strides_of(tensor)
     size = tensor.element_size()
     return tensor, batch * size, head * size, token * size
-
-
-def by_rows(tensor: Tensor, rows: int, tma: bool) -> Any:
-    """The argument through which a kernel reads or writes `rows` tokens at a time."""
-    if not tma:
-        return by_pointer(tensor)
-    block = [1, 1, rows, padded_head_size(tensor.shape[3])]
-    return TensorDescriptor(tensor, list(tensor.shape), strides_of(tensor), block)

@@ -1,16 +1,17 @@
 """Everything a launch needs that does not depend on the tensors' values, built once."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from bsviz_kernels.schedule import Schedule, build_schedule
 from bsviz_kernels.tiles import Tiles, retile, transpose
 from bsviz_kernels.tuning import Card, Config, Configs
 
+Pass = Literal["forward", "query_grad", "key_grad"]
+
 
 class Plan:
-    """Schedules for one pattern a query head. The backward ones are built on first use."""
+    """Schedules for one pattern a query head, each built on first use."""
 
     def __init__(
         self, blocks: Sequence[Tiles], batch: int, key_heads: int, card: Card, configs: Configs
@@ -23,6 +24,24 @@ class Plan:
         self.uploads: dict[Schedule, Any] = {}
         """The launcher's copies of the schedules on the device."""
         self._tiles: dict[tuple[int, int], dict[Tiles, Tiles]] = {}
+        self._schedules: dict[tuple[Pass, Config], Schedule] = {}
+
+    def schedule(self, name: Pass, config: Config | None = None) -> Schedule:
+        config = config or getattr(self.configs, name)
+        if (name, config) not in self._schedules:
+            self._schedules.setdefault((name, config), self._build(name, config))
+        return self._schedules[name, config]
+
+    def _build(self, name: Pass, config: Config) -> Schedule:
+        if name == "key_grad":
+            by_query, group = self._retiled(config.width, config.height), self.group
+            tiles = {blocks: transpose(each) for blocks, each in by_query.items()}
+        else:
+            tiles, group = self._retiled(config.height, config.width), 1
+        members = [tiles[blocks] for blocks in self.blocks]
+        heads = [tuple(members[first : first + group]) for first in range(0, len(members), group)]
+        workers = self.card.processors * config.residents
+        return build_schedule(heads, self.batch, workers, persistent=config.hopper)
 
     def _retiled(self, height: int, width: int) -> dict[Tiles, Tiles]:
         if (height, width) not in self._tiles:
@@ -31,33 +50,9 @@ class Plan:
             }
         return self._tiles[height, width]
 
-    def _schedule(self, tiles: dict[Tiles, Tiles], group: int, config: Config) -> Schedule:
-        members = [tiles[blocks] for blocks in self.blocks]
-        heads = [tuple(members[first : first + group]) for first in range(0, len(members), group)]
-        return build_schedule(heads, self.batch, self.card.processors * config.residents)
-
-    @cached_property
-    def forward(self) -> Schedule:
-        config = self.configs.forward
-        return self._schedule(self._retiled(config.height, config.width), 1, config)
-
-    @cached_property
-    def query_grad(self) -> Schedule:
-        config = self.configs.query_grad
-        return self._schedule(self._retiled(config.height, config.width), 1, config)
-
-    @cached_property
-    def key_grad(self) -> Schedule:
-        config = self.configs.key_grad
-        by_query = self._retiled(config.width, config.height)
-        by_key = {blocks: transpose(tiles) for blocks, tiles in by_query.items()}
-        return self._schedule(by_key, self.group, config)
-
     @property
     def nbytes(self) -> int:
         """Host memory; the device holds no more than this."""
-        built = [value for value in list(vars(self).values()) if isinstance(value, Schedule)]
-        tiles = {tiles for shape in list(self._tiles.values()) for tiles in shape.values()}
-        return sum(part.nbytes for part in built) + sum(
-            part.nbytes for part in tiles | {*self.blocks}
-        )
+        tiles = {each for shape in list(self._tiles.values()) for each in shape.values()}
+        schedule_bytes = sum(each.nbytes for each in list(self._schedules.values()))
+        return schedule_bytes + sum(each.nbytes for each in tiles | {*self.blocks})

@@ -2,7 +2,7 @@
 
 A *visit* is one active tile. A *task* is a run of visits along one row of tiles, for one head of
 one batch entry. A long row is cut into several tasks; each writes to a *slot* of scratch memory,
-and a *merge* joins the row's slots.
+and a *merge* joins the row's slots. A row with no visits is a merge of no slots, which gives zeros.
 """
 
 import heapq
@@ -23,8 +23,8 @@ MEMBER_SHIFT = 20
 
 # Cutting costs a round trip through scratch memory, which a shorter task would not earn back.
 _SHORTEST_CUT = 8
-# Kernels read ahead of the visit and the task in hand.
-_READ_AHEAD = 4
+# Pipelined kernels read ahead of the visit in hand.
+_READ_AHEAD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +38,10 @@ class Schedule:
     masks: Table
     """[masks, ceil(width / 32), height]; column c is bit c % 32 of word c // 32."""
     merges: Table
-    """[cut rows, 5]: batch, head, row, first slot, end slot."""
+    """[merges, 5]: batch, head, row, first slot, end slot."""
     worker_starts: Table
-    """For a persistent kernel: worker w runs tasks[worker_starts[w] : worker_starts[w + 1]]."""
+    """For a persistent kernel: worker w runs tasks[worker_starts[w] : worker_starts[w + 1]], and
+    a spare task ends the table, since workers read one ahead."""
 
     @property
     def slot_count(self) -> int:
@@ -134,14 +135,14 @@ def _tasks(part_starts: Indices, workers: int) -> tuple[Table, Table]:
     begins, first_masked = part_starts[..., :-1:2].ravel(), part_starts[..., 1::2].ravel()
     lengths = part_starts[..., 2::2].ravel() - begins
     places = np.indices(shape).reshape(3, -1).T
-    # A row with no visits keeps one task, which writes its zeros.
-    parts = np.maximum(1, np.round(lengths / _longest_task(lengths, workers))).astype(np.int64)
+    parts = np.round(lengths / _longest_task(lengths, workers)).astype(np.int64)
+    parts = np.maximum(parts, lengths > 0)
     owner = np.repeat(np.arange(len(parts)), parts)
     nth = np.arange(len(owner)) - (parts.cumsum() - parts)[owner]
     begin = begins[owner] + lengths[owner] * nth // parts[owner]
     end = begins[owner] + lengths[owner] * (nth + 1) // parts[owner]
 
-    cut = parts > 1
+    cut = parts != 1
     slot = np.where(cut[owner], cut[owner].cumsum() - 1, NO_SLOT)
     end_slots = parts[cut].cumsum()
     merges = np.column_stack([places[cut], end_slots - parts[cut], end_slots])
@@ -160,5 +161,8 @@ def _deal(tasks: Table, workers: int) -> tuple[Table, Table]:
     # Starting and finishing a task costs about as much as one visit.
     for cost in (_lengths(tasks) + 1).tolist():
         dealt.append(heapq.heapreplace(loads, loads[0] + cost * workers) % workers)
-    starts = np.r_[0, np.bincount(dealt, minlength=workers).cumsum()].astype(np.int32)
-    return tasks[np.argsort(dealt, kind="stable")], starts
+    starts = np.r_[0, np.bincount(np.array(dealt, int), minlength=workers).cumsum()].astype(
+        np.int32
+    )
+    spare = np.zeros((1, tasks.shape[1]), np.int32)
+    return np.concatenate([tasks[np.argsort(dealt, kind="stable")], spare]), starts

@@ -32,6 +32,13 @@ class Config:
     residents: int
     """About how many such programs one multiprocessor holds at once."""
     tma: bool = False
+    fallback: "Config | None" = None
+    """Set for a Hopper kernel only: the portable choice, should this one fail to compile."""
+    variant: int = 0
+
+    @property
+    def hopper(self) -> bool:
+        return self.fallback is not None
 
 
 class Configs(NamedTuple):
@@ -58,6 +65,26 @@ _TUNED = {
 }
 
 
+HOPPER_GROUP_ROWS = 64
+HOPPER_PRODUCER_REGISTERS = 24
+# As above. `warps` is that of one consumer, and `stages` the depth of the ring of visited tiles.
+_TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
+    (128, 128): (Config(128, 128, 4, 2, 1), Config(128, 64, 4, 3, 1), Config(128, 64, 4, 3, 1)),
+    (128, 64): (Config(128, 128, 4, 3, 1), Config(128, 128, 4, 3, 1), Config(128, 64, 4, 4, 1)),
+    (64, 128): (Config(64, 64, 4, 2, 2), None, None),
+    (64, 64): (Config(64, 64, 4, 3, 3), Config(64, 64, 4, 4, 2), Config(64, 64, 4, 4, 2)),
+}
+
+
+def hopper_registers(config: Config) -> tuple[int, int]:
+    """Registers a thread: at the launch, and for a consumer once the producer has given up its own."""
+    consumers = config.height // HOPPER_GROUP_ROWS
+    at_launch = 512 // (config.residents * (consumers + 1)) // 8 * 8
+    at_launch = min(at_launch, 168)
+    spare = at_launch * (consumers + 1) - HOPPER_PRODUCER_REGISTERS
+    return at_launch, min(240, spare // consumers // 8 * 8)
+
+
 def padded_head_size(head_size: int) -> int:
     """Triton's tensors have power-of-two sides, and its products need at least 16."""
     return max(16, 1 << (head_size - 1).bit_length())
@@ -71,7 +98,18 @@ def grain(block_size: int) -> int:
     return 16 if block_size <= 16 else 32 if block_size < 48 else 64
 
 
-def choose(card: Card, element_bytes: int, head_size: int, block_size: int) -> Configs:
+def choose(
+    card: Card, element_bytes: int, head_size: int, block_size: int, portable: bool = False
+) -> Configs:
+    configs = _portable(card, element_bytes, head_size, block_size)
+    shape = grain(block_size), padded_head_size(head_size)
+    if portable or card.capability != 90 or element_bytes != 2 or shape not in _TUNED_FOR_HOPPER:
+        return configs
+    pairs = zip(_TUNED_FOR_HOPPER[shape], configs, strict=True)
+    return Configs(*(replace(fast, fallback=plain) if fast else plain for fast, plain in pairs))
+
+
+def _portable(card: Card, element_bytes: int, head_size: int, block_size: int) -> Configs:
     features = padded_head_size(head_size)
     # Larger accumulators than these spill out of the registers. True float32 products, and all
     # products on a T4, run without the matrix units and need far more registers.
@@ -100,7 +138,7 @@ def _fit(config: Config, own_tensors: int, row_bytes: int, shared_bytes: int) ->
             config = replace(config, stages=2)
         elif config.width > 16 and config.width >= config.height:
             config = replace(config, width=config.width // 2)
-        elif config.height > 16:
+        elif config.height > 8:
             config = replace(config, height=config.height // 2)
         else:
             return replace(config, stages=1)

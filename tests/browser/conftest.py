@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import socket
@@ -8,6 +9,9 @@ import urllib.request
 from contextlib import contextmanager
 
 import pytest
+
+if not os.environ.get("CI") and importlib.util.find_spec("playwright") is None:
+    collect_ignore_glob = ["test_*.py"]
 
 
 @contextmanager

@@ -34,7 +34,7 @@ def test_a_file_wins_over_a_preset_and_its_name_cannot_steer_the_terminal(
 ):
     monkeypatch.chdir(tmp_path)
     assert "active blocks         4,096" in run("stats", "dense")[1]
-    (tmp_path / "dense").write_text(bsviz.preset("diagonal", name="\x1b[2J").to_json())
+    (tmp_path / "dense").write_text(bsviz.preset("diagonal").replace(name="\x1b[2J").to_json())
     out = run("stats", "dense")[1]
     assert "active blocks         64" in out
     assert "\x1b" not in out

@@ -97,7 +97,7 @@ def test_long_rows_are_cut_and_merged(backend):
     pattern = make(630, 16, long_row, add_blocks=[[0, 20]])
     tensors = inputs(backend, 630)
     plan = backends.runner_for((pattern,), tensors[0], 1, backend).plan
-    assert all(len(each.merges) for each in (plan.forward, plan.query_grad, plan.key_grad))
+    assert all(plan.schedule(name).slot_count for name in ("forward", "query_grad", "key_grad"))
     assert_matches_reference(tensors, pattern, backend)
 
 

@@ -6,7 +6,7 @@ import pytest
 import bsviz
 from bsviz.formats import read
 
-PATTERN = bsviz.preset("bigbird", seq_len=512, name="Größe")
+PATTERN = bsviz.preset("bigbird", seq_len=512).replace(name="Größe")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -17,8 +17,9 @@ from specs import patterns
 def test_every_tile_is_visited_once_and_every_row_is_written_once(pattern, workers, persistent):
     tiles = layout_of(pattern).tiles()
     schedule = build_schedule([(tiles,)] * 2, 2, workers, persistent)
+    tasks = schedule.tasks[: schedule.worker_starts[-1]] if persistent else schedule.tasks
     visited, written, slots = Counter(), Counter(), {}
-    for batch, head, row, first, first_masked, end, slot in schedule.tasks.tolist():
+    for batch, head, row, first, first_masked, end, slot in tasks.tolist():
         visited.update((batch, head, row, column) for column in schedule.visits[first:end, 0])
         assert (schedule.visits[first:first_masked, 1] == FULL).all()
         assert (schedule.visits[first_masked:end, 1] != FULL).all()
@@ -27,7 +28,7 @@ def test_every_tile_is_visited_once_and_every_row_is_written_once(pattern, worke
         else:
             slots[slot] = batch, head, row
     for *place, first, end in schedule.merges.tolist():
-        assert {slots.pop(slot) for slot in range(first, end)} == {tuple(place)}
+        assert {slots.pop(slot) for slot in range(first, end)} <= {tuple(place)}
         written[tuple(place)] += 1
     active = np.argwhere(pattern.block_mask()).tolist()
     assert visited == Counter((*head, *tile) for head in np.ndindex(2, 2) for tile in active)

@@ -59,6 +59,8 @@ def launch_all(card, dtype, head_size, pattern, heads=2, configs=None):
 
 
 if __name__ == "__main__":
+    # Shared memory is laid out before ptxas runs, and its optimiser takes most of the time.
+    triton.knobs.nvidia.disable_ptxas_opt = True
     card = CARDS[sys.argv[1]]
     compiled = compile_instead_of_launching(card)
     for case in sys.argv[2:]:

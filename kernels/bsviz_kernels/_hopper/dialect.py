@@ -1,0 +1,47 @@
+"""How the Hopper kernels take their tensors and options."""
+
+from functools import cache
+from typing import Any
+
+from torch import Tensor
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+from bsviz_kernels._hopper.backward import key_grad, query_grad
+from bsviz_kernels._hopper.forward import attend
+from bsviz_kernels.operands import DeviceTables, strides_of
+from bsviz_kernels.tuning import HOPPER_GROUP_ROWS, Config, hopper_registers, padded_head_size
+
+KERNELS = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
+
+
+@cache
+def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
+    return gl.NVMMASharedLayout(swizzle_bytes, element_bits, rank)
+
+
+def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
+    box = [1, 1, config.width if visited else HOPPER_GROUP_ROWS, padded_head_size(tensor.shape[3])]
+    return TensorDescriptor(
+        tensor, list(tensor.shape), strides_of(tensor), box, _layout(128, 16, 4)
+    )
+
+
+def visited_statistics(tensor: Tensor, config: Config) -> Any:
+    return TensorDescriptor.from_tensor(tensor, [1, 1, config.width], _layout(0, 32, 3))
+
+
+def launch(
+    name: str, config: Config, tables: DeviceTables, head_size: int, *arguments: Any
+) -> None:
+    at_launch, for_consumers = hopper_registers(config)
+    KERNELS[name][(len(tables.worker_starts) - 1,)](
+        *arguments,
+        tables.worker_starts,
+        config.height,
+        config.stages,
+        for_consumers,
+        config.variant,
+        num_warps=config.warps,
+        maxnreg=at_launch,
+    )

@@ -1,0 +1,220 @@
+"""The forward pass.
+
+A consumer runs one loop over all the visits of all its tasks. Each step starts this visit's Q Kᵀ
+and the previous visit's P V together, and computes the softmax while the second is still running.
+So the matrix units stay busy across the end of a row, which in a sparse pattern is never far off.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import (
+    mbarrier,
+    tma,
+    warpgroup_mma,
+    warpgroup_mma_wait,
+)
+
+from bsviz_kernels._hopper.fragments import (
+    apply_mask,
+    operand_layout,
+    per_row,
+    product_layout,
+    read_place,
+    store_rows,
+    store_slot,
+    token_offsets,
+)
+from bsviz_kernels._hopper.rings import (
+    GROUP_ROWS,
+    acquire,
+    allocate,
+    barriers,
+    box,
+    make_ring,
+    matrix,
+    release,
+    specialise,
+)
+
+# Finite, so that a row with no allowed key yet gives exp2(-inf - peak) = 0 and never NaN.
+NO_PEAK = gl.constexpr(-3.0e38)
+
+
+@gluon.jit
+def _weights(scores: gl.tensor, peak: gl.tensor, log2_scale: gl.tensor) -> tuple:
+    peak = gl.maximum(peak, gl.max(scores, 1) * log2_scale)
+    return gl.exp2(scores * log2_scale - peak[:, None]), peak
+
+
+@gluon.jit
+def _instruction(NAME: gl.constexpr, values: gl.tensor, PURE: gl.constexpr = True) -> gl.tensor:
+    return gl.inline_asm_elementwise(NAME + ".f32 $0, $1;", "=f,f", [values], gl.float32, PURE, 1)
+
+
+@gluon.jit
+def _pinned(values: gl.tensor) -> gl.tensor:
+    """The same values, but the compiler must have computed them by this point."""
+    return _instruction("mov", values, PURE=False)
+
+
+@gluon.jit
+def _finish(
+    state: gl.tuple,
+    targets: gl.tuple,
+    place: gl.tuple,
+    slot: gl.tensor,
+    PART: gl.constexpr,
+    HEIGHT: gl.constexpr,
+) -> None:
+    numerator, denominator, peak = state
+    outputs, staging, log_sums, slot_outputs, slot_log_sums, seq_len, heads = targets
+    ROW_LAYOUT: gl.constexpr = peak.type.layout
+    empty = denominator == 0
+    denominator = gl.where(empty, 1.0, denominator)
+    output = numerator * per_row(_instruction("rcp.approx.ftz", denominator), numerator)
+    log_sum = peak + _instruction("lg2.approx.ftz", denominator)
+    if slot < 0:
+        tma.store_wait(0)
+        store_rows(outputs, place, staging.index(PART), output)
+        offsets = token_offsets(place, seq_len, heads, ROW_LAYOUT)
+        gl.store(log_sums + offsets, gl.where(empty, 0.0, log_sum))
+    else:
+        store_slot(slot_outputs, slot, output, PART, HEIGHT)
+        slot_rows = slot * HEIGHT + PART * GROUP_ROWS + gl.arange(0, GROUP_ROWS, ROW_LAYOUT)
+        gl.store(slot_log_sums + slot_rows, gl.where(empty, -float("inf"), log_sum))
+
+
+@gluon.jit
+def _consume(
+    queries: gl.tuple,
+    visited: gl.tuple,
+    tables: gl.tuple,
+    results: gl.tuple,
+    PART: gl.constexpr,
+    HEIGHT: gl.constexpr,
+) -> None:
+    keys, values = visited
+    targets, counters, turns, log2_scale = results
+    tasks, visits, masks, first_task, end_task = tables
+    WIDTH: gl.constexpr = keys[1][0].shape[3]
+    FEATURES: gl.constexpr = keys[1][0].shape[4]
+    DTYPE: gl.constexpr = keys[1][0].dtype
+    TAKE_TURNS: gl.constexpr = HEIGHT > GROUP_ROWS and turns.shape[0] == 4
+    unused = gl.zeros([GROUP_ROWS, WIDTH], gl.float32, product_layout(WIDTH))
+    numerator = gl.zeros([GROUP_ROWS, FEATURES], gl.float32, product_layout(FEATURES))
+    step = gl.to_tensor(0)
+    query_use = step
+
+    task = first_task
+    visit, end_visit = gl.load(tasks + 7 * task + 3), gl.load(tasks + 7 * task + 5)
+    next_visit, next_end = gl.load(tasks + 7 * task + 10), gl.load(tasks + 7 * task + 12)
+    place, slot = read_place(tasks, task, PART, HEIGHT)
+    mask_id = gl.load(visits + 2 * visit + 1)
+    acquire(queries, query_use)
+    acquire(keys, step)
+    first_key = matrix(box(keys, step, 0)).permute((1, 0))
+    scores = warpgroup_mma(
+        matrix(box(queries, query_use, 0, PART)), first_key, unused, use_acc=False
+    )
+    release(keys, step)
+    if mask_id >= 0:
+        scores = apply_mask(scores, masks, mask_id, PART, HEIGHT)
+    peak = gl.full([GROUP_ROWS], NO_PEAK, gl.float32, gl.SliceLayout(1, product_layout(WIDTH)))
+    weights, peak = _weights(scores, peak, log2_scale)
+    denominator = gl.sum(weights, 1)
+    factor = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
+    visit += 1
+    more = (visit < end_visit) | (task + 1 < end_task)
+    acquire(keys, step + 1, more)
+
+    while more:
+        new_row = visit == end_visit
+        if new_row:
+            release(queries, query_use)
+            task += 1
+            query_use += 1
+            visit, end_visit = next_visit, next_end
+            next_visit, next_end = gl.load(tasks + 7 * task + 10), gl.load(tasks + 7 * task + 12)
+            acquire(queries, query_use)
+        mask_id = gl.load(visits + 2 * visit + 1)
+        query, key = matrix(box(queries, query_use, 0, PART)), matrix(box(keys, step + 1, 0))
+        if TAKE_TURNS:
+            mbarrier.wait(turns.index(PART), (step & 1) ^ (1 - PART))
+        scoring = warpgroup_mma(query, key.permute((1, 0)), unused, use_acc=False, is_async=True)
+        acquire(values, step)
+        summing = warpgroup_mma(factor, matrix(box(values, step, 0)), numerator, is_async=True)
+        if TAKE_TURNS:
+            mbarrier.arrive(turns.index(1 - PART))
+
+        scores = warpgroup_mma_wait(1, deps=[scoring])
+        release(keys, step + 1)
+        if mask_id >= 0:
+            scores = apply_mask(scores, masks, mask_id, PART, HEIGHT)
+        weights, new_peak = _weights(scores, gl.where(new_row, NO_PEAK, peak), log2_scale)
+        weight_sum = _pinned(gl.sum(weights, 1))
+        visit += 1
+        more = (visit < end_visit) | (task + 1 < end_task)
+        # This wait is a branch, which stops ptxas from moving the next one above the softmax.
+        acquire(keys, step + 2, more)
+        numerator, factor = warpgroup_mma_wait(0, deps=[summing, factor])
+        release(values, step)
+        factor = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
+
+        if new_row:
+            _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
+            place, slot = read_place(tasks, task, PART, HEIGHT)
+            numerator, denominator = gl.zeros_like(numerator), weight_sum
+        else:
+            shrink = gl.exp2(peak - new_peak)
+            numerator *= per_row(shrink, numerator)
+            denominator = denominator * shrink + weight_sum
+        peak = new_peak
+        step += 1
+
+    acquire(values, step)
+    numerator = warpgroup_mma(factor, matrix(box(values, step, 0)), numerator)
+    _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
+    tma.store_wait(0)
+    if len(counters) > 0:
+        gl.atomic_add(counters[0], (step + 1).to(gl.int64) * (GROUP_ROWS * WIDTH))
+
+
+@gluon.jit(do_not_specialize=["seq_len", "heads", "group"])
+def attend(
+    queries: gl.tensor,
+    keys: gl.tensor,
+    values: gl.tensor,
+    outputs: gl.tensor,
+    log_sums: gl.tensor,
+    slot_outputs: gl.tensor,
+    slot_log_sums: gl.tensor,
+    pair_counter: gl.tensor,
+    tasks: gl.tensor,
+    visits: gl.tensor,
+    masks: gl.tensor,
+    seq_len: gl.int32,
+    heads: gl.int32,
+    group: gl.int32,
+    log2_scale: gl.float32,
+    worker_starts: gl.tensor,
+    HEIGHT: gl.constexpr,
+    STAGES: gl.constexpr,
+    REGISTERS: gl.constexpr,
+    VARIANT: gl.constexpr,
+) -> None:
+    CONSUMERS: gl.constexpr = HEIGHT // GROUP_ROWS
+    own = make_ring((queries,), 2, CONSUMERS, CONSUMERS)
+    visited = (make_ring((keys,), STAGES, 1, CONSUMERS), make_ring((values,), STAGES, 1, CONSUMERS))
+    targets = (
+        outputs,
+        allocate(outputs, CONSUMERS),
+        log_sums,
+        slot_outputs,
+        slot_log_sums,
+        seq_len,
+        heads,
+    )
+    counters = () if pair_counter is None else (pair_counter,)
+    results = (targets, counters, barriers(2 + 2 * VARIANT, 1), log2_scale)
+    tables = (tasks, visits, masks, worker_starts)
+    specialise(_consume, own, visited, tables, results, group, False, HEIGHT, REGISTERS)

@@ -1,0 +1,38 @@
+"""How the portable kernels take their tensors and options."""
+
+from typing import Any
+
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from bsviz_kernels._portable.backward import key_grad, query_grad
+from bsviz_kernels._portable.forward import attend
+from bsviz_kernels.operands import DeviceTables, by_pointer, strides_of
+from bsviz_kernels.tuning import Config, padded_head_size
+
+KERNELS = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
+
+
+def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
+    if not config.tma:
+        return by_pointer(tensor)
+    box = [1, 1, config.width if visited else config.height, padded_head_size(tensor.shape[3])]
+    return TensorDescriptor(tensor, list(tensor.shape), strides_of(tensor), box)
+
+
+def visited_statistics(tensor: Tensor, config: Config) -> Any:
+    return tensor
+
+
+def launch(
+    name: str, config: Config, tables: DeviceTables, head_size: int, *arguments: Any
+) -> None:
+    KERNELS[name][(len(tables.tasks),)](
+        *arguments,
+        config.height,
+        config.width,
+        head_size,
+        padded_head_size(head_size),
+        num_warps=config.warps,
+        num_stages=config.stages,
+    )
