@@ -39,7 +39,8 @@ def dense_pairs(pattern: Pattern) -> int:
 def empty_tokens(pattern: Pattern) -> Indices:
     """The query tokens that have no allowed key."""
     layout = layout_of(pattern)
-    has_key: Mask = np.repeat(layout.full.any(axis=1)[:, None], pattern.block_size, axis=1)
+    has_key: Mask = np.zeros((pattern.blocks, pattern.block_size), bool)
+    has_key[layout.full.any(axis=1)] = True
     mask_has_key = np.asarray(layout.masks.any(axis=2))
     for some in slabs(len(layout.mask_ids), pattern.block_size):
         rows, starts = np.unique(layout.partial_blocks[some, 0], return_index=True)

@@ -2,9 +2,11 @@
 
 import importlib.metadata
 from argparse import ArgumentParser, BooleanOptionalAction
+from pathlib import Path
 
 from bsviz.cli import commands
 from bsviz.cli.serve import serve
+from bsviz.cli.speed import SWEEP_NAMES
 from bsviz.compute.records import BACKENDS, DTYPE_BYTES
 
 _DTYPE_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
@@ -70,4 +72,16 @@ def parser() -> ArgumentParser:
     bench = add("bench", "time a pattern against dense attention")
     _add_pattern(bench, default=commands.BENCH_PRESET)
     _add_workload(bench, "time forward and backward together (default: no)")
+    bench.add_argument("--suite", action="store_true", help="run the fixed suite; needs a GPU")
+    bench.add_argument(
+        "--sweep", action="append", default=[], choices=SWEEP_NAMES, help="may be repeated"
+    )
+    bench.add_argument(
+        "--flex",
+        action=BooleanOptionalAction,
+        help="time FlexAttention too (default: in the suite, not in sweeps)",
+    )
+    bench.add_argument(
+        "--record", type=Path, metavar="PATH", help="add the suite and sweeps to this recording"
+    )
     return top

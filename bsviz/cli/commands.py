@@ -9,14 +9,14 @@ from typing import Any
 from bsviz.analysis.reach import reach
 from bsviz.analysis.warnings import warnings_for
 from bsviz.analysis.work import work
-from bsviz.cli import output
-from bsviz.compute.records import Workload, usual_workload
+from bsviz.cli import output, speed
+from bsviz.compute.records import MISMATCH, Workload, usual_workload
 from bsviz.errors import PatternError
 from bsviz.formats import load
 from bsviz.pattern import PRESETS, Pattern, preset
 from bsviz.pattern.presets import preset_key
 
-MISMATCH = 1
+MISMATCH_STATUS = 1
 BENCH_PRESET = "bigbird"
 
 
@@ -73,17 +73,30 @@ def verify(arguments: Namespace) -> int:
     if result.ok:
         return 0
     failed = [name for name, error in result.kernel_error.items() if not error.within_tolerance]
-    print(f"bsviz: mismatch with the reference in {', '.join(failed)}.", file=sys.stderr)
-    return MISMATCH
+    return _mismatch(f" in {', '.join(failed)}")
+
+
+def _mismatch(where: str = "") -> int:
+    print(f"bsviz: mismatch with the reference{where}.", file=sys.stderr)
+    return MISMATCH_STATUS
 
 
 def bench(arguments: Namespace) -> int:
+    fixed = _given(arguments, "file", "seq_len", "block_size", "causal", "head_size", "backward")
+    if arguments.suite and not arguments.sweep and fixed:
+        raise PatternError(f"--suite has its own patterns and sizes; leave out {', '.join(fixed)}.")
+    if not (arguments.suite or arguments.sweep) and _given(arguments, "flex", "record"):
+        raise PatternError("--flex and --record go with --suite or --sweep.")
     pattern = _pattern(arguments)
+    workload = _workload(arguments, backward=False)
+    if arguments.suite or arguments.sweep:
+        return 0 if speed.run(arguments, pattern, workload) else _mismatch()
+
     from bsviz.compute.benchmark import benchmark
 
-    result = benchmark(pattern, _workload(arguments, backward=False))
+    result = benchmark(pattern, workload)
     if arguments.json:
         output.print_json(_identity(pattern) | asdict(work(pattern)) | output.flattened(result))
     else:
         output.print_benchmark(pattern, result)
-    return 0
+    return _mismatch() if result.not_measured.get("sparse") == MISMATCH else 0

@@ -9,9 +9,14 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from bsviz.compute.records import Timing
+from bsviz.compute.records import MISMATCH, Timing, Workload
 from bsviz.compute.timing import as_call, measure
+from bsviz.compute.verify import quick_check
 from bsviz.pattern import Pattern
+from bsviz.pattern.rules import Dense
+
+Way = tuple[Callable[..., Tensor], Callable[[Callable[..., Tensor]], bool]]
+"""An attention function, and the check that it must pass to be timed."""
 
 _FUSED = {
     "cuda": {
@@ -33,10 +38,11 @@ class NotMeasuredError(Exception):
     """A baseline cannot be timed here; the message says why."""
 
 
-def dense_timings(pattern: Pattern, tensors: list[Tensor]) -> list[Timing]:
+def dense_timings(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -> list[Timing]:
     """Every dense back end that runs, fastest first."""
     dense = partial(scaled_dot_product_attention, is_causal=pattern.causal)
-    ways: dict[str, Callable[..., Tensor]] = {}
+    ways: dict[str, Way] = {}
+    everything = pattern.replace(rules=[Dense()], add_blocks=(), remove_blocks=())
     lengths = pattern.document_lengths
 
     def by_document(*inputs: Tensor) -> Tensor:
@@ -45,18 +51,18 @@ def dense_timings(pattern: Pattern, tensors: list[Tensor]) -> list[Timing]:
 
     share = 0.5 if pattern.causal else 1
     if _affordable(share * pattern.seq_len**2, tensors[0]):
-        ways[""] = dense
+        ways[""] = dense, quick_check(everything.replace(documents=None), workload, tensors)
     # Dense attention needs no pairs across documents either, and may be faster without them.
     if 1 < len(lengths) <= _MOST_DOCUMENTS and _affordable(
         share * sum(length**2 for length in lengths), tensors[0]
     ):
-        ways[", a call a document"] = by_document
+        ways[", a call a document"] = by_document, quick_check(everything, workload, tensors)
     if not ways:
         raise NotMeasuredError("dense attention of this size would take too long on this machine")
     return _on_each_backend(ways, tensors)
 
 
-def masked_timings(pattern: Pattern, tensors: list[Tensor]) -> list[Timing]:
+def masked_timings(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -> list[Timing]:
     """Every back end that takes the pattern as a mask, fastest first."""
     query, length = tensors[0], pattern.seq_len
     if length > _LONGEST_MASK[query.device.type]:
@@ -67,7 +73,8 @@ def masked_timings(pattern: Pattern, tensors: list[Tensor]) -> list[Timing]:
     # Made additive here, or SDPA would convert it within every timed call.
     forbidden = ~torch.from_numpy(pattern.token_mask()).to(query.device)
     bias = query.new_zeros(1, 1, length, length).masked_fill_(forbidden, -torch.inf)
-    return _on_each_backend({"": partial(scaled_dot_product_attention, attn_mask=bias)}, tensors)
+    masked = partial(scaled_dot_product_attention, attn_mask=bias)
+    return _on_each_backend({"": (masked, quick_check(pattern, workload, tensors))}, tensors)
 
 
 def _affordable(pairs: float, query: Tensor) -> bool:
@@ -76,21 +83,21 @@ def _affordable(pairs: float, query: Tensor) -> bool:
     return flops <= _MOST_FLOPS[query.device.type]
 
 
-def _on_each_backend(ways: dict[str, Callable[..., Tensor]], tensors: list[Tensor]) -> list[Timing]:
+def _on_each_backend(ways: dict[str, Way], tensors: list[Tensor]) -> list[Timing]:
     query = tensors[0]
     backends = dict(_FUSED[query.device.type])
     if query.shape[:3].numel() * query.shape[2] <= _MOST_UNFUSED_PAIRS:
         backends["math"] = SDPBackend.MATH
     timings, refusal = [], ""
     for name, backend in backends.items():
-        for way, function in ways.items():
-            call = as_call(function, tensors)
+        for way, (function, is_right) in ways.items():
             with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
                 try:
-                    call()
+                    refusal = "" if is_right(function) else MISMATCH
                 except RuntimeError as error:
                     refusal = str(error).partition("\n")[0]
-                else:
+                if not refusal:
+                    call = as_call(function, tensors)
                     timings.append(measure(f"SDPA {name}{way}", call, query.device))
     if not timings:
         raise NotMeasuredError(f"no SDPA back end takes these tensors ({refusal})")

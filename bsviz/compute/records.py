@@ -13,6 +13,7 @@ BACKEND_TITLES = {
     "interpreter": "Triton kernel in the CPU interpreter",
     "torch": "Block-wise PyTorch",
 }
+MISMATCH = "its result did not match the reference"
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 
 TOLERANCES = {"bfloat16": (2e-2, 1e-2), "float16": (2.5e-3, 1.25e-3), "float32": (2e-5, 1e-5)}

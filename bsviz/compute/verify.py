@@ -21,15 +21,16 @@ from bsviz.progress import Report, silent, within
 # Pairs that the reference may score: over all heads, and in the one mask that they share.
 _REFERENCE_PAIRS = {"cpu": 2**26, "cuda": 2**32}
 _MASK_PAIRS = 2**26
-_FEWEST_ROWS = 16
+_FEWEST_ROWS, _QUICK_ROWS = 16, 128
 _PAIRS_AT_A_TIME = {"cpu": 2**20, "cuda": 2**26}
 _GRADIENTS = ("dq", "dk", "dv")
 
 
-def rows_to_check(seq_len: int, head_count: int, device: torch.device) -> Indices:
+def rows_to_check(seq_len: int, head_count: int, device: torch.device, most: int | None) -> Indices:
     """Every row if that is affordable; else both ends and one from each equal stretch."""
     pairs = min(_MASK_PAIRS, _REFERENCE_PAIRS[device.type] // head_count)
     count = max(_FEWEST_ROWS, pairs // seq_len)
+    count = min(count, most or count)
     if count >= seq_len:
         return positions(seq_len)
     edges = np.arange(count + 1) * seq_len // count
@@ -41,11 +42,19 @@ def rows_to_check(seq_len: int, head_count: int, device: torch.device) -> Indice
 class Checker:
     """Holds the masks of the checked rows, and compares any attention function with them."""
 
-    def __init__(self, pattern: Pattern, workload: Workload, tensors: list[Tensor]) -> None:
+    def __init__(
+        self,
+        pattern: Pattern,
+        workload: Workload,
+        tensors: list[Tensor],
+        most_rows: int | None = None,
+    ) -> None:
         self.pattern, self.workload = pattern, workload
         *self.inputs, output_grad = tensors
         self.device = output_grad.device
-        self.rows = rows_to_check(pattern.seq_len, workload.batch * workload.heads, self.device)
+        self.rows = rows_to_check(
+            pattern.seq_len, workload.batch * workload.heads, self.device, most_rows
+        )
         self._tokens = torch.arange(pattern.seq_len, device=self.device)
         self._checked = torch.from_numpy(self.rows).to(self.device, torch.int64)
         self._mask = torch.from_numpy(token_mask(pattern, self.rows)).to(self.device)
@@ -109,6 +118,16 @@ class Checker:
                 )
                 comparison.add(at[1], rows, sparse_output, dense_output)
         return comparison.result(None)
+
+
+def quick_check(
+    pattern: Pattern, workload: Workload, tensors: list[Tensor]
+) -> Callable[[Callable[..., Tensor]], bool]:
+    """Tells whether an attention function is right on a few rows: the price of being timed."""
+    checker = Checker(pattern, workload, tensors, _QUICK_ROWS)
+    return lambda function: all(
+        error.within_tolerance for error in checker.kernel_error(function).values()
+    )
 
 
 def verify(pattern: Pattern, workload: Workload, report: Report = silent) -> Verification:

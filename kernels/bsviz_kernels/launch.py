@@ -5,13 +5,12 @@ Tensors are [batch, heads, tokens, head size], already checked by the caller; `s
 
 import importlib
 import math
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bsviz_kernels._hopper.trial import passes_trial
 from bsviz_kernels._portable.merge import merge_slots
 from bsviz_kernels.operands import aligned, by_pointer, tables_on
 from bsviz_kernels.plan import Pass, Plan
@@ -21,14 +20,12 @@ from bsviz_kernels.tuning import Config, padded_head_size
 _MERGE_ROWS = 4
 _MERGE_SLOTS = 8
 
-# For each Hopper kernel that has been tried, whether it compiled.
-_compiles: dict[tuple[Pass, Config, torch.dtype, int], bool] = {}
-
 
 class _Launch:
     """One kernel's launch: its schedule on the device, its scratch memory and its merges."""
 
-    def __init__(self, plan: Plan, name: Pass, config: Config, query: Tensor, scale: float):
+    def __init__(self, plan: Plan, name: Pass, query: Tensor, scale: float):
+        config: Config = getattr(plan.configs, name)
         family = "_hopper" if config.hopper else "_portable"
         self.dialect = importlib.import_module(f"bsviz_kernels.{family}.dialect")
         self.name, self.config, self.query = name, config, query
@@ -80,28 +77,15 @@ class _Launch:
             )
 
 
-def _run(
-    plan: Plan, name: Pass, query: Tensor, scale: float, body: Callable[[_Launch], None]
-) -> None:
-    """Gluon is experimental, so a Hopper kernel that does not compile gives way to the portable one."""
-    config: Config = getattr(plan.configs, name)
-    if config.fallback:
-        kernel = name, config, query.dtype, query.shape[3]
-        if _compiles.get(kernel, True):
-            try:
-                body(_Launch(plan, name, config, query, scale))
-            except Exception as error:
-                if kernel in _compiles or isinstance(error, (torch.OutOfMemoryError, MemoryError)):
-                    raise
-                _compiles[kernel] = False
-                reason = f"The Hopper {name} kernel did not compile, so the portable one runs"
-                warnings.warn(f"{reason}: {error}", RuntimeWarning, stacklevel=2)
-            else:
-                _compiles[kernel] = True
-                return
-        config = config.fallback
-        plan.configs = plan.configs._replace(**{name: config})
-    body(_Launch(plan, name, config, query, scale))
+def _use_what_works(plan: Plan, query: Tensor, passes: tuple[Pass, ...]) -> None:
+    """Gluon is experimental, so a Hopper kernel has to pass a trial before it is used."""
+    configs: dict[str, Config] = {name: getattr(plan.configs, name) for name in passes}
+    if plan.on_trial or not query.is_cuda or not any(each.hopper for each in configs.values()):
+        return
+    launches = forward, backward
+    if not passes_trial(launches, plan.card, plan.configs, passes, query):
+        portable = {name: config.fallback or config for name, config in configs.items()}
+        plan.configs = plan.configs._replace(**portable)
 
 
 def _statistics_for(query: Tensor) -> Tensor:
@@ -130,13 +114,12 @@ def forward(
     query, key, value = aligned(query), aligned(key), aligned(value)
     output, log_sums = query.new_empty(query.shape), _statistics_for(query)
 
-    def along_rows(launch: _Launch) -> None:
-        slots, slot_log_sums = launch.scratch(launch.features), launch.scratch(1)
-        operands = *launch.own(query), *launch.visited(key, value), *launch.own(output)
-        launch.run(*operands, log_sums, slots, slot_log_sums, pair_counter)
-        launch.merge(output, slots, log_sums, slot_log_sums)
-
-    _run(plan, "forward", query, scale, along_rows)
+    _use_what_works(plan, query, ("forward",))
+    rows = _Launch(plan, "forward", query, scale)
+    slots, slot_log_sums = rows.scratch(rows.features), rows.scratch(1)
+    operands = *rows.own(query), *rows.visited(key, value), *rows.own(output)
+    rows.run(*operands, log_sums, slots, slot_log_sums, pair_counter)
+    rows.merge(output, slots, log_sums, slot_log_sums)
     return _trimmed(output, head_size), log_sums
 
 
@@ -157,20 +140,18 @@ def backward(
     # Zeros, since an empty row gets no task to write its entry, yet a taller tile may read it.
     statistics = log_sums, torch.zeros_like(log_sums)
 
-    def along_rows(launch: _Launch) -> None:
-        slots = launch.scratch(launch.features)
-        operands = *launch.own(query), *launch.visited(key, value)
-        launch.run(*operands, *launch.own(output, output_grad, dq), *statistics, slots)
-        launch.merge(dq, slots)
+    _use_what_works(plan, query, ("query_grad", "key_grad"))
+    rows = _Launch(plan, "query_grad", query, scale)
+    slots = rows.scratch(rows.features)
+    operands = *rows.own(query), *rows.visited(key, value), *rows.own(output, output_grad, dq)
+    rows.run(*operands, *statistics, slots)
+    rows.merge(dq, slots)
 
-    def along_columns(launch: _Launch) -> None:
-        key_slots, value_slots = launch.scratch(launch.features), launch.scratch(launch.features)
-        operands = *launch.visited(query), *launch.own(key, value), *launch.visited(output_grad)
-        columns = [launch.dialect.visited_statistics(each, launch.config) for each in statistics]
-        launch.run(*operands, *launch.own(dk, dv), *columns, key_slots, value_slots)
-        launch.merge(dk, key_slots)
-        launch.merge(dv, value_slots)
-
-    _run(plan, "query_grad", query, scale, along_rows)
-    _run(plan, "key_grad", query, scale, along_columns)
+    columns = _Launch(plan, "key_grad", query, scale)
+    key_slots, value_slots = columns.scratch(columns.features), columns.scratch(columns.features)
+    operands = *columns.visited(query), *columns.own(key, value), *columns.visited(output_grad)
+    by_query = [columns.dialect.visited_statistics(each, columns.config) for each in statistics]
+    columns.run(*operands, *columns.own(dk, dv), *by_query, key_slots, value_slots)
+    columns.merge(dk, key_slots)
+    columns.merge(dv, value_slots)
     return tuple(_trimmed(grad, head_size) for grad in (dq, dk, dv))

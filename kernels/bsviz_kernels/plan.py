@@ -21,6 +21,7 @@ class Plan:
         self.group = len(blocks) // key_heads
         self.card = card
         self.configs = configs
+        self.on_trial = False
         self.uploads: dict[Schedule, Any] = {}
         """The launcher's copies of the schedules on the device."""
         self._tiles: dict[tuple[int, int], dict[Tiles, Tiles]] = {}

@@ -23,6 +23,8 @@ MEMBER_SHIFT = 20
 
 # Cutting costs a round trip through scratch memory, which a shorter task would not earn back.
 _SHORTEST_CUT = 8
+_LONGEST_SHARE = 0.25
+_HEAD_START = 2
 # Pipelined kernels read ahead of the visit in hand.
 _READ_AHEAD = 8
 
@@ -126,7 +128,7 @@ def _longest_task(lengths: Indices, workers: int) -> float:
     fair_share = lengths.sum() / workers
     # Rows of about one length finish together, so they are cut only to keep every worker busy.
     typical = min(2 * lengths.mean(), fair_share)
-    return float(max(_SHORTEST_CUT, fair_share / 4, typical))
+    return float(max(_SHORTEST_CUT, fair_share * _LONGEST_SHARE, typical))
 
 
 def _tasks(part_starts: Indices, workers: int) -> tuple[Table, Table]:
@@ -150,7 +152,21 @@ def _tasks(part_starts: Indices, workers: int) -> tuple[Table, Table]:
     order = np.lexsort((begin - end, owner // shape[-1]))
     middle = np.clip(first_masked[owner], begin, end)
     tasks = np.column_stack([places[owner], begin, middle, end, slot])[order]
-    return np.ascontiguousarray(tasks, np.int32), np.ascontiguousarray(merges, np.int32)
+    tasks = _long_tasks_early(np.ascontiguousarray(tasks, np.int32), workers)
+    return tasks, np.ascontiguousarray(merges, np.int32)
+
+
+def _costs(tasks: Table) -> Indices:
+    # Starting and finishing a task costs about as much as one visit.
+    return _lengths(tasks) + 1
+
+
+def _long_tasks_early(tasks: Table, workers: int) -> Table:
+    """Moves forward each task that would otherwise still be running after all the others."""
+    costs = _costs(tasks)
+    starts = (costs.cumsum() - costs) / workers
+    latest_starts = costs.sum() / workers - _HEAD_START * costs
+    return tasks[np.argsort(np.minimum(starts, latest_starts), kind="stable")]
 
 
 def _deal(tasks: Table, workers: int) -> tuple[Table, Table]:
@@ -158,8 +174,7 @@ def _deal(tasks: Table, workers: int) -> tuple[Table, Table]:
     workers = min(workers, len(tasks))
     # Load and worker share one integer, which the heap compares much faster than a pair.
     loads, dealt = list(range(workers)), []
-    # Starting and finishing a task costs about as much as one visit.
-    for cost in (_lengths(tasks) + 1).tolist():
+    for cost in _costs(tasks).tolist():
         dealt.append(heapq.heapreplace(loads, loads[0] + cost * workers) % workers)
     starts = np.r_[0, np.bincount(np.array(dealt, int), minlength=workers).cumsum()].astype(
         np.int32

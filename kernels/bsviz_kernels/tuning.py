@@ -34,7 +34,6 @@ class Config:
     tma: bool = False
     fallback: "Config | None" = None
     """Set for a Hopper kernel only: the portable choice, should this one fail to compile."""
-    variant: int = 0
 
     @property
     def hopper(self) -> bool:
@@ -50,30 +49,28 @@ class Configs(NamedTuple):
 # The interpreter has no limits of its own, so it takes an A100's choices.
 INTERPRETER_CARD = Card(capability=80, shared_bytes=166_912, processors=1)
 
-# For 16-bit elements, by grain and by head size rounded up to 64 or 128.
+# Measured on an H200 with 16-bit elements. Keys are the grain and the padded head size.
+_SQUARE = Config(64, 64, warps=4, stages=2, residents=2)
 _TUNED = {
-    (128, 128): Configs(
-        Config(128, 64, 4, 2, 2), Config(128, 64, 8, 3, 1), Config(128, 64, 8, 3, 1)
-    ),
-    (128, 64): Configs(Config(128, 64, 4, 3, 2), Config(128, 64, 4, 3, 2), Config(64, 64, 4, 3, 3)),
-    (64, 128): Configs(Config(64, 64, 4, 2, 2), Config(64, 64, 4, 2, 2), Config(64, 64, 4, 2, 2)),
-    (64, 64): Configs(Config(64, 64, 4, 2, 4), Config(64, 64, 4, 2, 4), Config(64, 64, 4, 2, 3)),
+    (128, 128): Configs(Config(128, 64, 4, 2, 2), _SQUARE, _SQUARE),
+    (128, 64): Configs(Config(64, 128, 4, 2, 3), Config(64, 64, 4, 2, 4), Config(64, 64, 4, 3, 2)),
+    (64, 128): Configs(_SQUARE, _SQUARE, _SQUARE),
+    (64, 64): Configs(Config(64, 64, 4, 2, 4), Config(64, 64, 4, 2, 4), Config(64, 32, 4, 3, 3)),
     (32, 128): Configs(Config(32, 32, 2, 2, 5), Config(32, 32, 2, 2, 4), Config(32, 32, 2, 2, 4)),
-    (32, 64): Configs(Config(32, 32, 1, 2, 10), Config(32, 32, 2, 2, 8), Config(32, 32, 2, 2, 6)),
+    (32, 64): Configs(Config(32, 32, 1, 3, 8), Config(32, 32, 1, 2, 8), Config(32, 32, 2, 3, 6)),
     (16, 128): Configs(*[Config(16, 16, 1, 2, 8)] * 3),
     (16, 64): Configs(*[Config(16, 16, 1, 2, 16)] * 3),
 }
-
-
-HOPPER_GROUP_ROWS = 64
-HOPPER_PRODUCER_REGISTERS = 24
-# As above. `warps` is that of one consumer, and `stages` the depth of the ring of visited tiles.
+# `warps` is one consumer's here, and `stages` the depth of the ring of visited tiles. None leaves
+# a pass to the portable kernel, which was as fast there.
 _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
     (128, 128): (Config(128, 128, 4, 2, 1), Config(128, 64, 4, 3, 1), Config(128, 64, 4, 3, 1)),
-    (128, 64): (Config(128, 128, 4, 3, 1), Config(128, 128, 4, 3, 1), Config(128, 64, 4, 4, 1)),
+    (128, 64): (None, None, Config(128, 128, 4, 3, 1)),
     (64, 128): (Config(64, 64, 4, 2, 2), None, None),
-    (64, 64): (Config(64, 64, 4, 3, 3), Config(64, 64, 4, 4, 2), Config(64, 64, 4, 4, 2)),
+    (64, 64): (Config(64, 64, 4, 3, 3), Config(64, 64, 4, 3, 2), Config(64, 64, 4, 4, 2)),
 }
+HOPPER_GROUP_ROWS = 64
+HOPPER_PRODUCER_REGISTERS = 24
 
 
 def hopper_registers(config: Config) -> tuple[int, int]:
@@ -122,7 +119,7 @@ def _portable(card: Card, element_bytes: int, head_size: int, block_size: int) -
             config = replace(config, warps=4 if features <= 64 else 8, stages=1, residents=2)
         elif features > 128:
             config = replace(config, warps=2 * config.warps, residents=1)
-        config = replace(config, tma=card.has_tma and on_matrix_units and config.height >= 64)
+        config = replace(config, tma=card.has_tma and on_matrix_units and config.height >= 32)
         row_bytes = features * (2 if on_matrix_units else 4)
         fitted.append(_fit(config, own_tensors, row_bytes, card.shared_bytes))
     return Configs(*fitted)

@@ -74,7 +74,7 @@ def test_speedup_is_the_ratio_of_the_medians():
 
 def test_the_dense_baseline_may_skip_other_documents():
     pattern = make(256, 64, window(0), documents=[100, 156])
-    timings = baselines.dense_timings(pattern, random_tensors(pattern, SMALL, CPU))
+    timings = baselines.dense_timings(pattern, SMALL, random_tensors(pattern, SMALL, CPU))
     assert {"SDPA flash", "SDPA flash, a call a document"} <= {timing.name for timing in timings}
     assert timings[0].median_ms == min(timing.median_ms for timing in timings)
 

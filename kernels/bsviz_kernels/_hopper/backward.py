@@ -48,6 +48,7 @@ def _consume_query_rows(
     )
     WIDTH: gl.constexpr = ring[1][0].shape[3]
     FEATURES: gl.constexpr = ring[1][0].shape[4]
+    IN_REGISTERS: gl.constexpr = own[2].shape[0] == 1
     ROW_LAYOUT: gl.constexpr = gl.SliceLayout(1, product_layout(WIDTH))
     unused = gl.zeros([GROUP_ROWS, WIDTH], gl.float32, product_layout(WIDTH))
     step = gl.to_tensor(0)
@@ -57,15 +58,16 @@ def _consume_query_rows(
         place, slot = read_place(tasks, task, PART, HEIGHT)
         offsets = token_offsets(place, seq_len, heads, ROW_LAYOUT)
         log_sum = gl.load(log_sums + offsets)
-        # Held in registers, they spare shared memory's bandwidth and free their ring at once.
         acquire(own, use)
-        query = matrix(box(own, use, 0, PART)).load(operand_layout(WIDTH))
-        output_grad = matrix(box(own, use, 1, PART)).load(operand_layout(WIDTH))
+        query, output_grad = matrix(box(own, use, 0, PART)), matrix(box(own, use, 1, PART))
+        held_grad = output_grad.load(operand_layout(WIDTH))
         output = matrix(box(own, use, 2, PART)).load(operand_layout(WIDTH))
-        mean_weight_grad = gl.sum(output.to(gl.float32) * output_grad.to(gl.float32), 1)
+        mean_weight_grad = gl.sum(output.to(gl.float32) * held_grad.to(gl.float32), 1)
         mean_weight_grad = gl.convert_layout(mean_weight_grad, ROW_LAYOUT)
-        fence_async_shared()
-        release(own, use)
+        if IN_REGISTERS:
+            query, output_grad = query.load(operand_layout(WIDTH)), held_grad
+            fence_async_shared()
+            release(own, use)
         gl.store(mean_weight_grads + offsets, mean_weight_grad)
 
         grad = gl.zeros([GROUP_ROWS, FEATURES], gl.float32, product_layout(FEATURES))
@@ -91,6 +93,8 @@ def _consume_query_rows(
             release(ring, step)
             step += 1
 
+        if not IN_REGISTERS:
+            release(own, use)
         grad *= log2_scale * LN_2
         if slot < 0:
             tma.store_wait(0)
@@ -122,10 +126,12 @@ def query_grad(
     HEIGHT: gl.constexpr,
     STAGES: gl.constexpr,
     REGISTERS: gl.constexpr,
-    VARIANT: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = HEIGHT // GROUP_ROWS
-    own = make_ring((queries, output_grads, outputs), 1, CONSUMERS, CONSUMERS)
+    # Wide rows leave no room for a second stage, so Q and dO move to registers and free the first.
+    # Narrow ones must not: ptxas 12.8 overwrites such operands when all three products are 64 wide.
+    OWN_STAGES: gl.constexpr = 1 if queries.block_type.shape[3] > 64 else 2
+    own = make_ring((queries, output_grads, outputs), OWN_STAGES, CONSUMERS, CONSUMERS)
     visited = (make_ring((keys, values), STAGES, 1, CONSUMERS),)
     staging = allocate(query_grads, CONSUMERS)
     results = (
@@ -236,7 +242,6 @@ def key_grad(
     HEIGHT: gl.constexpr,
     STAGES: gl.constexpr,
     REGISTERS: gl.constexpr,
-    VARIANT: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = HEIGHT // GROUP_ROWS
     own = make_ring((keys, values), 2, CONSUMERS, CONSUMERS)

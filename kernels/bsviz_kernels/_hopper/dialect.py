@@ -41,7 +41,6 @@ def launch(
         config.height,
         config.stages,
         for_consumers,
-        config.variant,
         num_warps=config.warps,
         maxnreg=at_launch,
     )

@@ -8,7 +8,6 @@ So the matrix units stay busy across the end of a row, which in a sparse pattern
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import (
-    mbarrier,
     tma,
     warpgroup_mma,
     warpgroup_mma_wait,
@@ -28,7 +27,6 @@ from bsviz_kernels._hopper.rings import (
     GROUP_ROWS,
     acquire,
     allocate,
-    barriers,
     box,
     make_ring,
     matrix,
@@ -94,12 +92,11 @@ def _consume(
     HEIGHT: gl.constexpr,
 ) -> None:
     keys, values = visited
-    targets, counters, turns, log2_scale = results
+    targets, counters, log2_scale = results
     tasks, visits, masks, first_task, end_task = tables
     WIDTH: gl.constexpr = keys[1][0].shape[3]
     FEATURES: gl.constexpr = keys[1][0].shape[4]
     DTYPE: gl.constexpr = keys[1][0].dtype
-    TAKE_TURNS: gl.constexpr = HEIGHT > GROUP_ROWS and turns.shape[0] == 4
     unused = gl.zeros([GROUP_ROWS, WIDTH], gl.float32, product_layout(WIDTH))
     numerator = gl.zeros([GROUP_ROWS, FEATURES], gl.float32, product_layout(FEATURES))
     step = gl.to_tensor(0)
@@ -138,13 +135,9 @@ def _consume(
             acquire(queries, query_use)
         mask_id = gl.load(visits + 2 * visit + 1)
         query, key = matrix(box(queries, query_use, 0, PART)), matrix(box(keys, step + 1, 0))
-        if TAKE_TURNS:
-            mbarrier.wait(turns.index(PART), (step & 1) ^ (1 - PART))
         scoring = warpgroup_mma(query, key.permute((1, 0)), unused, use_acc=False, is_async=True)
         acquire(values, step)
         summing = warpgroup_mma(factor, matrix(box(values, step, 0)), numerator, is_async=True)
-        if TAKE_TURNS:
-            mbarrier.arrive(turns.index(1 - PART))
 
         scores = warpgroup_mma_wait(1, deps=[scoring])
         release(keys, step + 1)
@@ -200,7 +193,6 @@ def attend(
     HEIGHT: gl.constexpr,
     STAGES: gl.constexpr,
     REGISTERS: gl.constexpr,
-    VARIANT: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = HEIGHT // GROUP_ROWS
     own = make_ring((queries,), 2, CONSUMERS, CONSUMERS)
@@ -215,6 +207,6 @@ def attend(
         heads,
     )
     counters = () if pair_counter is None else (pair_counter,)
-    results = (targets, counters, barriers(2 + 2 * VARIANT, 1), log2_scale)
+    results = (targets, counters, log2_scale)
     tables = (tasks, visits, masks, worker_starts)
     specialise(_consume, own, visited, tables, results, group, False, HEIGHT, REGISTERS)

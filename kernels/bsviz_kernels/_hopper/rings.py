@@ -36,7 +36,7 @@ def make_ring(
     descriptors: gl.tuple, STAGES: gl.constexpr, PARTS: gl.constexpr, CONSUMERS: gl.constexpr
 ) -> tuple:
     """A stage holds PARTS consecutive boxes of each tensor: one for each consumer, or one shared."""
-    buffers = ()
+    buffers = ()  # type: tuple
     for nth in gl.static_range(len(descriptors)):
         buffers = buffers + (allocate(descriptors[nth], STAGES * PARTS),)
     return descriptors, buffers, barriers(STAGES, 1), barriers(STAGES, CONSUMERS)

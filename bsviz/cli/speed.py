@@ -1,0 +1,82 @@
+"""`bsviz bench --suite` and `--sweep`."""
+
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from bsviz.cli import output
+from bsviz.compute.records import MISMATCH, Workload
+from bsviz.pattern import Pattern
+from bsviz.speed import recording, tables
+from bsviz.speed.cases import SWEEPS
+from bsviz.speed.records import OURS, Point, Recording, gain_over_flex
+
+BREAKDOWN = "breakdown"
+SWEEP_NAMES = (BREAKDOWN, *SWEEPS)
+
+
+def _report(fraction: float, message: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{fraction:4.0%} {message}\r", end="", file=sys.stderr, flush=True)
+
+
+def _print(title: str, rows: tables.Rows) -> None:
+    print(f"\n{title}")
+    output.print_table(rows)
+
+
+def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
+    """Whether every result of the kernel matched its reference."""
+    from bsviz.speed import experiments
+
+    path: Path | None = arguments.record
+    kept = recording.read(path) if path and path.exists() else Recording()
+    if path:
+        # A path that cannot be written must show before the long run, not after it.
+        recording.write(path, kept)
+    new, points = Recording(), list[Point]()
+    if arguments.suite:
+        suite = experiments.run_suite(workload, arguments.flex is not False, _report)
+        kept.suite = new.suite = suite
+        points += suite.forward + suite.forward_and_backward + suite.scaling
+    for kind in arguments.sweep:
+        if kind == BREAKDOWN:
+            kept.breakdown = new.breakdown = experiments.run_breakdown(pattern, workload, _report)
+        else:
+            sweep = experiments.run_sweep(pattern, kind, workload, bool(arguments.flex), _report)
+            kept.sweeps[kind] = new.sweeps[kind] = sweep
+            points += sweep.points
+    if path:
+        recording.write(path, kept)
+    if arguments.json:
+        _print_json(new)
+    else:
+        _print_text(new, points)
+    return all(point.not_measured.get(OURS) != MISMATCH for point in points)
+
+
+def _print_json(found: Recording) -> None:
+    fields = asdict(found)
+    if suite := found.suite:
+        fields["suite"]["forward_gain_over_flex"] = gain_over_flex(suite.forward)
+        fields["suite"]["forward_and_backward_gain_over_flex"] = gain_over_flex(
+            suite.forward_and_backward
+        )
+    output.print_json(fields)
+
+
+def _print_text(found: Recording, points: list[Point]) -> None:
+    if found.suite:
+        print(found.suite.stamp)
+        for title, rows in tables.suite_tables(found.suite).items():
+            _print(title, rows)
+    if found.breakdown:
+        _print(
+            f"Where the speedup went: {found.breakdown.stamp}",
+            tables.breakdown_rows(found.breakdown),
+        )
+    for kind, sweep in found.sweeps.items():
+        _print(f"{SWEEPS[kind].title}: {sweep.stamp}", tables.sweep_rows(sweep))
+    for gap in tables.gaps(points):
+        print(gap)
