@@ -6,8 +6,8 @@ from pathlib import Path
 
 from bsviz.cli import commands
 from bsviz.cli.serve import serve
-from bsviz.cli.speed import SWEEP_NAMES
 from bsviz.compute.records import BACKENDS, DTYPE_BYTES
+from bsviz.speed.cases import EXPERIMENT_TITLES
 
 _DTYPE_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
@@ -74,7 +74,11 @@ def parser() -> ArgumentParser:
     _add_workload(bench, "time forward and backward together (default: no)")
     bench.add_argument("--suite", action="store_true", help="run the fixed suite; needs a GPU")
     bench.add_argument(
-        "--sweep", action="append", default=[], choices=SWEEP_NAMES, help="may be repeated"
+        "--sweep",
+        action="append",
+        default=[],
+        choices=list(EXPERIMENT_TITLES),
+        help="may be repeated",
     )
     bench.add_argument(
         "--flex",

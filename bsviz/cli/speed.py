@@ -9,11 +9,8 @@ from bsviz.cli import output
 from bsviz.compute.records import MISMATCH, Workload
 from bsviz.pattern import Pattern
 from bsviz.speed import recording, tables
-from bsviz.speed.cases import SWEEPS
+from bsviz.speed.cases import BREAKDOWN, SWEEPS
 from bsviz.speed.records import OURS, Point, Recording, gain_over_flex
-
-BREAKDOWN = "breakdown"
-SWEEP_NAMES = (BREAKDOWN, *SWEEPS)
 
 
 def _report(fraction: float, message: str) -> None:

@@ -59,7 +59,8 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, p: Any, scale: Any, backend: str
 def _context(runner: Runner, tensor: Tensor) -> AbstractContextManager[Any]:
     if runner.backend == "triton":
         # Triton launches on the current device, wherever the tensors are.
-        return torch.cuda.device(tensor.device)
+        elsewhere = tensor.get_device() != torch.cuda.current_device()
+        return torch.cuda.device(tensor.device) if elsewhere else nullcontext()
     if torch.amp.is_autocast_available(tensor.device.type):
         return torch.autocast(tensor.device.type, enabled=False)
     return nullcontext()

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import math
+import operator
 import os
 from dataclasses import dataclass
 from functools import cache
@@ -114,7 +115,7 @@ def runner_for(
     patterns: tuple[Pattern, ...], query: Tensor, key_heads: int, backend: str
 ) -> Runner:
     """`patterns` has one entry a query head, and `backend` is resolved."""
-    digests = tuple(pattern.digest for pattern in patterns)
+    digests = tuple(map(operator.attrgetter("digest"), patterns))
     identity = (
         backend,
         digests,

@@ -8,8 +8,10 @@ from bsviz.compute.records import Difference, Timing
 from bsviz.figures import style
 
 
-def _bars(values: dict[str, float], texts: list[str], colours: list[str], title: str) -> go.Figure:
-    figure = style.chart(title, "", 200)
+def bars(
+    values: dict[str, float], texts: list[str], colours: list[str], title: str, height: int = 200
+) -> go.Figure:
+    figure = style.chart(title, "", height)
     figure.add_bar(
         y=list(values),
         x=list(values.values()),
@@ -27,12 +29,12 @@ def _bars(values: dict[str, float], texts: list[str], colours: list[str], title:
 def time_bars(timings: dict[str, Timing]) -> go.Figure:
     medians = {label: timing.median_ms for label, timing in timings.items()}
     texts = [wording.milliseconds(median) for median in medians.values()]
-    return _bars(medians, texts, [style.BLUE, style.GREY, style.GREY], "Median time (ms)")
+    return bars(medians, texts, [style.BLUE, style.GREY, style.GREY], "Median time (ms)")
 
 
 def pair_bars(pairs: dict[str, int]) -> go.Figure:
     texts = [f"{count:,}" for count in pairs.values()]
-    return _bars({**pairs}, texts, [style.GREY, style.GREEN, style.BLUE], "Token pairs, one head")
+    return bars({**pairs}, texts, [style.GREY, style.GREEN, style.BLUE], "Token pairs, one head")
 
 
 def difference_map(difference: Difference, tokens_per_bin: int, token_role: str) -> go.Figure:

@@ -142,3 +142,7 @@ SWEEPS = {
         _scatter,
     ),
 }
+BREAKDOWN = "breakdown"
+EXPERIMENT_TITLES = {BREAKDOWN: "Where the speedup went"} | {
+    name: kind.title for name, kind in SWEEPS.items()
+}

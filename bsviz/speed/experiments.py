@@ -49,6 +49,14 @@ def run_breakdown(pattern: Pattern, workload: Workload, report: Report = silent)
     return Breakdown(stamp(), _spec(pattern), point, ceilings(workload.dtype), rows, metadata)
 
 
+def run_experiment(
+    pattern: Pattern, name: str, workload: Workload, flex: bool, report: Report = silent
+) -> Breakdown | Sweep:
+    if name == cases.BREAKDOWN:
+        return run_breakdown(pattern, workload, report)
+    return run_sweep(pattern, name, workload, flex, report)
+
+
 def _changed_pattern_ms(case: cases.Case) -> float:
     pattern, device = case.pattern, best_device()
     assert isinstance(pattern, Pattern)

@@ -18,40 +18,24 @@ from bsviz_kernels.tuning import grain
 
 Options = dict[str, int | bool]
 
-# By block side: (query tile, key tile, warps, stages, TMA). They hold PyTorch's defaults for
-# Hopper, and the ones of its autotuner's and of bsviz's own that suit the side.
+# By block side: query tile, key tile, warps, stages, TMA. They hold PyTorch's default for Hopper
+# at head size 128, some of its autotuner's choices, and those that won for bsviz's own kernel.
 _FORWARD = {
-    128: [
-        (128, 64, 8, 3, 0),
-        (128, 128, 8, 2, 0),
-        (128, 64, 4, 3, 0),
-        (64, 64, 4, 3, 0),
-        (128, 128, 8, 3, 0),
-        (128, 128, 8, 3, 1),
-        (128, 64, 4, 2, 1),
-    ],
-    64: [
-        (64, 64, 4, 3, 0),
-        (64, 64, 4, 2, 0),
-        (64, 64, 4, 1, 0),
-        (64, 64, 4, 3, 1),
-        (64, 64, 4, 2, 1),
-    ],
-    32: [
-        (32, 32, 2, 3, 0),
-        (32, 32, 1, 2, 0),
-        (32, 32, 1, 3, 0),
-        (32, 32, 1, 3, 1),
-        (32, 32, 2, 3, 1),
-    ],
-    16: [(16, 16, 1, 3, 0), (16, 16, 1, 2, 0), (16, 16, 1, 3, 1)],
+    128: "128 64 8 3 0, 128 64 4 3 0, 128 64 4 2 0, 128 64 4 2 1, 128 128 8 2 0, 128 128 8 3 0, "
+    "128 128 8 3 1, 64 64 4 3 0, 64 64 4 2 1, 64 64 4 3 1",
+    64: "64 64 4 3 0, 64 64 4 2 0, 64 64 4 1 0, 64 64 4 3 1, 64 64 4 2 1",
+    32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 1 4 0, 32 32 1 3 1",
+    16: "16 16 1 3 0, 16 16 1 2 0, 16 16 1 3 1",
 }
-# (visited tile, own tile, warps, stages)
+# Tried on top of the best tiles. They are promises that not every pattern keeps, but a result that
+# is wrong is not timed.
+_SHORTCUTS = ("fwd_ROWS_GUARANTEED_SAFE", "fwd_PRESCALE_QK", "fwd_BLOCKS_ARE_CONTIGUOUS")
+# Visited tile, own tile, warps, stages, TMA.
 _BACKWARD = {
-    128: [(64, 128, 8, 3), (64, 64, 4, 3), (64, 64, 4, 2), (32, 64, 4, 3)],
-    64: [(64, 64, 4, 3), (64, 64, 4, 2), (64, 64, 4, 1), (32, 64, 4, 3)],
-    32: [(32, 32, 2, 3), (32, 32, 2, 2), (32, 32, 1, 2), (32, 32, 4, 3)],
-    16: [(16, 16, 1, 3), (16, 16, 1, 1)],
+    128: "64 128 8 3 0, 64 64 4 3 0, 64 64 4 2 0, 32 64 4 3 0, 64 64 4 2 1",
+    64: "64 64 4 3 0, 64 64 4 2 0, 32 64 4 3 0, 64 64 4 3 1",
+    32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 2 3 1",
+    16: "16 16 1 3 0, 16 16 1 1 0",
 }
 _MOST_HELPERS = 16
 _HELPER_BYTES, _TENSORS_A_HELPER = 2**30, 12
@@ -69,20 +53,39 @@ class Result(NamedTuple):
     options: Options
 
 
+def _rows(table: dict[int, str], pattern: Pattern) -> list[list[int]]:
+    return [list(map(int, row.split())) for row in table[grain(pattern.block_size)].split(",")]
+
+
 def _forward_options(pattern: Pattern) -> list[Options]:
     names = ("fwd_BLOCK_M", "fwd_BLOCK_N", "fwd_num_warps", "fwd_num_stages")
     return [
-        dict(zip(names, values, strict=True)) | ({"fwd_USE_TMA": True} if tma else {})
-        for *values, tma in _FORWARD[grain(pattern.block_size)]
+        dict(zip(names, values, strict=True)) | {"fwd_USE_TMA": bool(tma)}
+        for *values, tma in _rows(_FORWARD, pattern)
     ]
+
+
+def _shortcut_options(best: Options) -> list[Options]:
+    safe, prescaled, contiguous = _SHORTCUTS
+    choices = [safe], [prescaled], [safe, prescaled], [safe, contiguous], _SHORTCUTS
+    return [best | dict.fromkeys(names, True) for names in choices]
+
+
+def _with_and_without_shortcuts(options: Options) -> list[Options]:
+    plain = {name: value for name, value in options.items() if name not in _SHORTCUTS}
+    return [options] if plain == options else [options, plain]
 
 
 def _backward_options(pattern: Pattern) -> list[Options]:
     return [
         {"bwd_BLOCK_M1": visited, "bwd_BLOCK_N1": own, "bwd_BLOCK_M2": own, "bwd_BLOCK_N2": visited}
-        | {"bwd_num_warps": warps, "bwd_num_stages": stages}
-        for visited, own, warps, stages in _BACKWARD[grain(pattern.block_size)]
+        | {"bwd_num_warps": warps, "bwd_num_stages": stages, "bwd_USE_TMA": bool(tma)}
+        for visited, own, warps, stages, tma in _rows(_BACKWARD, pattern)
     ]
+
+
+def _fastest(results: Sequence[Result]) -> Result:
+    return min(results, key=lambda each: getattr(each.timing, "median_ms", torch.inf))
 
 
 def _helper_count(jobs: Sequence[tuple[Pattern, Workload]]) -> int:
@@ -139,7 +142,7 @@ class _Helpers:
             for trial, future in zip(group, compiled, strict=True):
                 child, number, error = future.result()
                 results.append(Result(error or self._ask(child, number, trial), trial.options))
-            best.append(min(results, key=lambda each: getattr(each.timing, "median_ms", torch.inf)))
+            best.append(_fastest(results))
         return best
 
 
@@ -158,13 +161,15 @@ def flex_timings(
     ) -> None:
         trials = [[Trial(*job, options) for options in each] for job, each in groups.items()]
         results = helpers.best_of_each(trials, within(report, start, end))
-        found.update(zip(groups, results, strict=True))
+        for job, result in zip(groups, results, strict=True):
+            found[job] = _fastest([found.get(job, result), result])
 
     def forward(job: tuple[Pattern, Workload]) -> tuple[Pattern, Workload]:
         return job[0], replace(job[1], backward=False)
 
     try:
-        tune({forward(job): _forward_options(job[0]) for job in leaders.values()}, 0, 0.4)
+        tune({forward(job): _forward_options(job[0]) for job in leaders.values()}, 0, 0.3)
+        tune({job: _shortcut_options(best.options) for job, best in found.items()}, 0.3, 0.4)
         both = {
             job: [found[forward(job)].options | more for more in _backward_options(job[0])]
             for job in leaders.values()
@@ -172,7 +177,7 @@ def flex_timings(
         }
         tune(both, 0.4, 0.7)
         others = {
-            job: [found[leaders[family]].options]
+            job: _with_and_without_shortcuts(found[leaders[family]].options)
             for job, family in zip(jobs, families, strict=True)
             if job not in found
         }

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config as inductor_config
 from torch.nn.attention.flex_attention import flex_attention
 
 from bsviz.compute.flex import fastest_block_mask
@@ -34,6 +35,8 @@ def _serve() -> None:
     requests, reply = connect()
     warnings.simplefilter("ignore")
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+    inductor_config.autotune_num_choices_displayed = 0
+    inductor_config.max_autotune_report_choices_stats = False
     functions: dict[int, Callable[..., Tensor]] = {}
     device = best_device()
 

@@ -3,7 +3,9 @@
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
+
+from pydantic import ConfigDict
 
 from bsviz.compute.records import DTYPE_BYTES, Execution, Timing, Workload
 
@@ -132,6 +134,13 @@ def gain_over_flex(points: list[Point]) -> float | None:
 
 @dataclass
 class Recording:
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
+
     suite: Suite | None = None
     breakdown: Breakdown | None = None
     sweeps: dict[str, Sweep] = field(default_factory=dict)
+
+    def experiment(self, name: str) -> Breakdown | Sweep:
+        found = self.sweeps.get(name) or self.breakdown
+        assert found
+        return found

@@ -36,18 +36,18 @@ class Run:
     job: Job
 
 
-def start(key: str, function: str, pattern: Pattern, settings: Any) -> None:
+def start(key: str, function: str, pattern: Pattern, *settings: Any) -> None:
     """Starts the visitor's job of this kind. One that is still going makes way, unless it is equal."""
     earlier: Run | None = st.session_state.get(f"{key}_pending")
     if earlier and not earlier.job.finished.is_set():
         if (earlier.pattern.digest, earlier.settings) == (pattern.digest, settings):
             return
         lane().cancel(earlier.job)
-    job = lane().submit(function, pattern, settings)
+    job = lane().submit(function, pattern, *settings)
     st.session_state[f"{key}_pending"] = Run(pattern, settings, job)
 
 
-def latest(key: str, pattern: Pattern, settings: Any) -> tuple[Pattern, Any] | None:
+def latest(key: str, pattern: Pattern, *settings: Any) -> tuple[Pattern, Any] | None:
     """Waits for the visitor's job, and gives the last good result with the pattern it is for."""
     with st.container():
         if pending := st.session_state.get(f"{key}_pending"):
@@ -72,7 +72,7 @@ def _stale(what: str) -> None:
     st.warning(message, icon=":material/history:")
 
 
-def workload(host: Machine) -> Workload:
+def workload(host: Machine, choose_backend: bool = True, choose_backward: bool = True) -> Workload:
     """Draws its widgets into the current container."""
     usual = usual_workload(host.has_gpu)
     keep: dict[str, Any] = {"persist_state": "session", "width": 122}
@@ -81,7 +81,15 @@ def workload(host: Machine) -> Workload:
     head_size = st.number_input("Head size", 16, 256, usual.head_size, 16, key="head_size", **keep)
     dtypes = list(DTYPE_BYTES)
     dtype = st.selectbox("Dtype", dtypes, dtypes.index(usual.dtype), key="dtype", **keep)
-    backend = st.selectbox(
+    backend = _backend(host) if choose_backend else "auto"
+    backward = choose_backward and st.toggle(
+        "Backward too", key="backward", persist_state="session"
+    )
+    return Workload(batch, heads, head_size, dtype, backward, backend)
+
+
+def _backend(host: Machine) -> str:
+    return st.selectbox(
         "Back end",
         ["auto", *(name for name, obstacle in host.backends.items() if obstacle is None)],
         format_func=lambda name: BACKEND_TITLES.get(name, "Automatic"),
@@ -91,8 +99,6 @@ def workload(host: Machine) -> Workload:
         persist_state="session",
         width=250,
     )
-    backward = st.toggle("Backward too", key="backward", persist_state="session")
-    return Workload(batch, heads, head_size, dtype, backward, backend)
 
 
 def machine_note(host: Machine) -> None:

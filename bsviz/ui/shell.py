@@ -10,6 +10,7 @@ PAGES = {
     "design": ":material/grid_on:",
     "reach": ":material/route:",
     "kernel": ":material/bolt:",
+    "speed": ":material/speed:",
 }
 
 

@@ -22,13 +22,13 @@ class Plan:
         self.card = card
         self.configs = configs
         self.on_trial = False
-        self.uploads: dict[Schedule, Any] = {}
-        """The launcher's copies of the schedules on the device."""
+        self.stages: dict[tuple[Pass, ...], list[Any]] = {}
+        """What the launcher keeps on the device for these passes."""
         self._tiles: dict[tuple[int, int], dict[Tiles, Tiles]] = {}
         self._schedules: dict[tuple[Pass, Config], Schedule] = {}
 
-    def schedule(self, name: Pass, config: Config | None = None) -> Schedule:
-        config = config or getattr(self.configs, name)
+    def schedule(self, name: Pass) -> Schedule:
+        config = getattr(self.configs, name)
         if (name, config) not in self._schedules:
             self._schedules.setdefault((name, config), self._build(name, config))
         return self._schedules[name, config]

@@ -23,7 +23,7 @@ MEMBER_SHIFT = 20
 
 # Cutting costs a round trip through scratch memory, which a shorter task would not earn back.
 _SHORTEST_CUT = 8
-_LONGEST_SHARE = 0.25
+# A task starts at least this many of its own lengths before the end.
 _HEAD_START = 2
 # Pipelined kernels read ahead of the visit in hand.
 _READ_AHEAD = 8
@@ -123,22 +123,15 @@ def _visits(members: tuple[Tiles, ...], first_mask: dict[Tiles, int]) -> tuple[T
     return visits.astype(np.int32, copy=False), np.r_[0, lengths.cumsum()]
 
 
-def _longest_task(lengths: Indices, workers: int) -> float:
-    """How long a task may be before the other workers would wait for it at the end."""
-    fair_share = lengths.sum() / workers
-    # Rows of about one length finish together, so they are cut only to keep every worker busy.
-    typical = min(2 * lengths.mean(), fair_share)
-    return float(max(_SHORTEST_CUT, fair_share * _LONGEST_SHARE, typical))
-
-
 def _tasks(part_starts: Indices, workers: int) -> tuple[Table, Table]:
     """From [batch, heads, 2 × rows + 1] visit offsets: the tasks in launch order, and the merges."""
     shape = part_starts[..., 1::2].shape
     begins, first_masked = part_starts[..., :-1:2].ravel(), part_starts[..., 1::2].ravel()
     lengths = part_starts[..., 2::2].ravel() - begins
     places = np.indices(shape).reshape(3, -1).T
-    parts = np.round(lengths / _longest_task(lengths, workers)).astype(np.int64)
-    parts = np.maximum(parts, lengths > 0)
+    # A row is cut only if it is more than one worker's share, since the others would wait for it.
+    longest = max(_SHORTEST_CUT, lengths.sum() // workers)
+    parts = -(-lengths // longest)
     owner = np.repeat(np.arange(len(parts)), parts)
     nth = np.arange(len(owner)) - (parts.cumsum() - parts)[owner]
     begin = begins[owner] + lengths[owner] * nth // parts[owner]

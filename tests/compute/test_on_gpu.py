@@ -6,12 +6,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bsviz
+from bsviz.compute.backends import runner_for
 from bsviz.compute.records import Workload
 from bsviz.compute.verify import verify
+from bsviz_kernels.tuning import Configs
 from specs import make, patterns, window
 from tensors import assert_matches_reference, inputs, with_gradients
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True, params=["chosen", "portable"])
+def path(request, monkeypatch):
+    """On Hopper each test runs on both families of kernels."""
+    if request.param == "portable":
+        if torch.cuda.get_device_capability() != (9, 0):
+            pytest.skip("the portable kernels are the chosen ones on this card")
+        monkeypatch.setenv("BSVIZ_KERNEL", "portable")
+    on_hopper = torch.cuda.get_device_capability() == (9, 0)
+    return "hopper" if on_hopper and request.param == "chosen" else "portable"
 
 
 @pytest.mark.parametrize("head_size", [64, 128])
@@ -26,11 +39,11 @@ def test_any_pattern_on_the_tuned_tiles(head_size, block_size, data):
 
 @pytest.mark.parametrize("name", ["bigbird", "window-stripes-globals"])
 @pytest.mark.parametrize(("size", "dtype"), [(64, "bfloat16"), (128, "float16")])
-def test_a_model_sized_run(name, size, dtype):
+def test_a_model_sized_run(name, size, dtype, path):
     workload = Workload(heads=8, head_size=size, dtype=dtype, backward=True)
     result = verify(bsviz.preset(name, 8000, size), workload)
     assert result.ok, result.kernel_error
-    assert result.execution.backend == "triton"
+    assert (result.execution.backend, result.execution.kernel) == ("triton", path)
 
 
 @pytest.mark.parametrize("block_size", [32, 64])
@@ -60,3 +73,41 @@ def test_every_run_and_a_graph_replay_give_the_same_bits(size):
     for _ in range(10):
         graph.replay()
         assert all(map(torch.equal, first, replayed))
+
+
+@pytest.mark.parametrize("size", [64, 128])
+def test_cut_rows_empty_rows_and_a_pattern_a_head(size):
+    bigbird = bsviz.preset("bigbird", 40 * size - 5, size)
+    holes = bigbird.replace(rules=[{"type": "global", "positions": [1], "direction": "rows"}])
+    tensors = inputs("triton", bigbird.seq_len, 2, 1, size, dtype=torch.bfloat16)
+    runner = runner_for((bigbird, holes), tensors[0], 1, "triton")
+    assert all(runner.plan.schedule(name).slot_count for name in Configs._fields)
+    assert_matches_reference(tensors, [bigbird, holes], "triton")
+    assert_matches_reference(tensors, holes.replace(rules=[]), "triton")
+    counter = torch.zeros(1, dtype=torch.int64, device="cuda")
+    runner.module.forward(runner.plan, 1.0, *tensors, counter)
+    blocks = bsviz.work(bigbird).block_pairs + bsviz.work(holes).block_pairs
+    assert blocks * 0.98 <= counter.item() == 2 * runner.execution().executed_pairs <= blocks
+
+
+@pytest.mark.parametrize("fault", ["compiler", "result"])
+def test_a_hopper_kernel_that_fails_its_trial_gives_way(path, fault, monkeypatch):
+    if path != "hopper":
+        pytest.skip("no Hopper kernel is chosen")
+    from bsviz_kernels._hopper import dialect, trial
+
+    monkeypatch.setattr(trial, "_verdicts", {})
+    if fault == "compiler":
+        monkeypatch.setattr(dialect, "KERNELS", {})
+    else:
+        rows = dialect.rows
+        monkeypatch.setattr(
+            dialect,
+            "rows",
+            lambda x, *rest, **named: rows(-x if named["visited"] else x, *rest, **named),
+        )
+    pattern = make(300 + len(fault), 64, window(1))
+    tensors = inputs("triton", pattern.seq_len, head_size=64, dtype=torch.bfloat16)
+    with pytest.warns(RuntimeWarning, match="failed its trial"):
+        assert_matches_reference(tensors, pattern, "triton")
+    assert runner_for((pattern,), tensors[0], 1, "triton").execution().kernel == "portable"

@@ -41,7 +41,7 @@ def test_only_the_global_rows_are_cut():
     tiles = layout_of(bsviz.preset("bigbird", 16_384)).tiles()
     schedule = build_schedule([(tiles,)] * 16, 1, workers=528)
     assert set(schedule.merges[:, 2]) == {0, 255}
-    assert (schedule.tasks[:, 5] - schedule.tasks[:, 3]).max() <= 24
+    assert (schedule.tasks[:, 5] - schedule.tasks[:, 3]).max() <= 2542 * 16 / 528
 
 
 def test_schedules_records_and_the_shell_need_neither_torch_nor_triton():

@@ -9,7 +9,7 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from bsviz_kernels._hopper.backward import key_grad, query_grad
 from bsviz_kernels._hopper.forward import attend
-from bsviz_kernels.operands import DeviceTables, strides_of
+from bsviz_kernels.operands import strides_of
 from bsviz_kernels.tuning import HOPPER_GROUP_ROWS, Config, hopper_registers, padded_head_size
 
 KERNELS = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
@@ -31,16 +31,10 @@ def visited_statistics(tensor: Tensor, config: Config) -> Any:
     return TensorDescriptor.from_tensor(tensor, [1, 1, config.width], _layout(0, 32, 3))
 
 
-def launch(
-    name: str, config: Config, tables: DeviceTables, head_size: int, *arguments: Any
-) -> None:
+def settings(
+    config: Config, head_size: int, worker_starts: Tensor
+) -> tuple[tuple[Any, ...], dict[str, int]]:
+    """The kernels' last arguments, and the compiler's options."""
     at_launch, for_consumers = hopper_registers(config)
-    KERNELS[name][(len(tables.worker_starts) - 1,)](
-        *arguments,
-        tables.worker_starts,
-        config.height,
-        config.stages,
-        for_consumers,
-        num_warps=config.warps,
-        maxnreg=at_launch,
-    )
+    constants = worker_starts, config.height, config.stages, for_consumers
+    return constants, {"num_warps": config.warps, "maxnreg": at_launch}

@@ -25,14 +25,17 @@ _LIMIT = 0.02
 _verdicts: dict[tuple[Any, ...], bool] = {}
 
 
-def passes_trial(
-    launches: Launches, card: Card, configs: Configs, passes: tuple[Pass, ...], like: Tensor
-) -> bool:
+def passes_trial(launches: Launches, plan: Plan, passes: tuple[Pass, ...], like: Tensor) -> bool:
     """`launches` are the forward and the backward function. A failure gives one warning."""
-    kernels = tuple(getattr(configs, name) for name in passes), like.dtype, like.shape[3]
+    kernels = (
+        passes,
+        tuple(getattr(plan.configs, name) for name in passes),
+        like.dtype,
+        like.shape[3],
+    )
     if kernels not in _verdicts:
         try:
-            error = _largest_error(launches, card, configs, "forward" in passes, like)
+            error = _largest_error(launches, plan.card, plan.configs, "forward" in passes, like)
             problem = None if error < _LIMIT else f"its error is {error:.2g}"
         except torch.OutOfMemoryError:
             raise

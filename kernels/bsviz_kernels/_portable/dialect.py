@@ -7,7 +7,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from bsviz_kernels._portable.backward import key_grad, query_grad
 from bsviz_kernels._portable.forward import attend
-from bsviz_kernels.operands import DeviceTables, by_pointer, strides_of
+from bsviz_kernels.operands import by_pointer, strides_of
 from bsviz_kernels.tuning import Config, padded_head_size
 
 KERNELS = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
@@ -24,15 +24,9 @@ def visited_statistics(tensor: Tensor, config: Config) -> Any:
     return tensor
 
 
-def launch(
-    name: str, config: Config, tables: DeviceTables, head_size: int, *arguments: Any
-) -> None:
-    KERNELS[name][(len(tables.tasks),)](
-        *arguments,
-        config.height,
-        config.width,
-        head_size,
-        padded_head_size(head_size),
-        num_warps=config.warps,
-        num_stages=config.stages,
-    )
+def settings(
+    config: Config, head_size: int, worker_starts: Tensor
+) -> tuple[tuple[Any, ...], dict[str, int]]:
+    """The kernels' last arguments, and the compiler's options."""
+    constants = config.height, config.width, head_size, padded_head_size(head_size)
+    return constants, {"num_warps": config.warps, "num_stages": config.stages}

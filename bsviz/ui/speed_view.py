@@ -1,0 +1,132 @@
+"""Shows a breakdown or a sweep, whether it was just measured or comes from the recording."""
+
+import streamlit as st
+
+from bsviz import wording
+from bsviz.compute import summaries
+from bsviz.figures import speed
+from bsviz.pattern import Pattern
+from bsviz.speed import tables
+from bsviz.speed.cases import ALIGNED, SCATTERED, SWEEPS
+from bsviz.speed.records import DENSE, Breakdown, Point, Sweep
+from bsviz.ui import widgets
+
+
+def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
+    pattern = Pattern.from_dict(result.spec)
+    what = widgets.plain(
+        f"“{pattern.name or 'Unnamed pattern'}”: {summaries.pattern_size(pattern)}"
+    )
+    where = widgets.plain(f"{summaries.workload(point.workload)}. {result.stamp}.")
+    if recorded:
+        st.info(
+            f"**A recording, not your pattern.** It is for {what}.  \n{where}",
+            icon=":material/album:",
+        )
+    else:
+        st.success(f"**Measured here** for {what}.  \n{where}", icon=":material/timer:")
+
+
+def show(result: Breakdown | Sweep, recorded: bool) -> None:
+    if isinstance(result, Breakdown):
+        _origin(result, result.point, recorded)
+        _breakdown(result)
+        name, data = "breakdown", tables.breakdown_csv(result)
+    else:
+        _origin(result, result.points[0], recorded)
+        _sweep(result)
+        name, data = result.kind, tables.sweep_csv(result)
+    file_name = f"{'recorded' if recorded else 'measured'}-{name}.csv"
+    st.download_button(
+        "Download CSV", data, file_name, "text/csv", on_click="ignore", icon=":material/download:"
+    )
+
+
+def _breakdown(result: Breakdown) -> None:
+    point, rows = result.point, result.blocks_a_row
+    assert point.execution
+    counts = {
+        "Dense pairs": point.dense_pairs,
+        "Allowed pairs": point.allowed_pairs,
+        "Executed pairs": point.execution.executed_pairs,
+    }
+    *columns, last = st.columns(4)
+    for column, (label, count) in zip(columns, counts.items(), strict=True):
+        column.metric(label, wording.compact(count), help=f"{count:,} for one head.", border=True)
+    gain = point.speedup(DENSE)
+    last.metric("Speedup over dense", wording.ratio(gain) if gain else "–", border=True)
+
+    times, balance = st.columns(2, gap="large")
+    with times:
+        st.subheader("From pairs to time", anchor=False)
+        if result.expected_ms():
+            widgets.plot(speed.expected_times(result), "expected_times")
+        else:
+            st.info(widgets.plain(" ".join(tables.gaps([point]))))
+        st.caption(
+            "The green bar is the ideal. Whole tiles add the step to the next one. The last step is "
+            "what short rows, masks and memory traffic cost, or what a better kernel wins back."
+        )
+    with balance:
+        st.subheader("Blocks a row", anchor=False)
+        widgets.plot(speed.row_lengths(result), "row_lengths")
+        st.caption(
+            f"The longest row has {max(rows):,} blocks and the mean row {sum(rows) / len(rows):,.1f}. "
+            "Long rows start first, and are cut up if the rest would wait for them. The schedule that "
+            f"says so takes {wording.byte_size(result.metadata_bytes)} for all heads."
+        )
+
+    arithmetic, memory = st.columns(2, gap="large")
+    with arithmetic:
+        st.subheader("Arithmetic", anchor=False)
+        figure = speed.against_ceiling(point.forward_tflops or 0, result.ceilings.tflops, "TFLOP/s")
+        widgets.plot(figure, "arithmetic")
+        st.caption("Operations on executed pairs, against one large matrix product on this card.")
+    with memory:
+        st.subheader("Memory", anchor=False)
+        ceiling = result.ceilings.gigabytes_a_second
+        widgets.plot(
+            speed.against_ceiling(result.gigabytes_a_second or 0, ceiling, "GB/s"), "memory"
+        )
+        st.caption("Q, K, V and the output moved once each, against one large copy on this card.")
+
+
+def _finding(sweep: Sweep) -> str:
+    timed = [point for point in sweep.points if point.speedup(DENSE)]
+    if sweep.kind == "length" and timed:
+        start = sweep.wins_from()
+        if start is None:
+            return (
+                f"Dense attention is still faster at {timed[-1].x:,.0f} tokens, the longest timed."
+            )
+        if start == timed[0].x:
+            return f"Sparse wins at every length timed, from {start:,.0f} tokens on."
+        return f"Sparse starts to win at **{start:,.0f} tokens**."
+    if sweep.kind == "scatter":
+        sparsest = {point.series: point for point in reversed(timed)}
+        if len(sparsest) == 2:
+            aligned, scattered = sparsest[ALIGNED], sparsest[SCATTERED]
+            assert scattered.execution
+            executed = wording.percent(scattered.execution.executed_pairs / scattered.dense_pairs)
+            return (
+                f"At a density of {wording.percent(aligned.x)}, whole blocks run at "
+                f"**{wording.ratio(aligned.speedup(DENSE) or 0)}** the speed of dense attention and "
+                f"scattered pairs at **{wording.ratio(scattered.speedup(DENSE) or 0)}**: to reach "
+                f"them the kernel executes {executed} of the dense pairs."
+            )
+    losses = [tables.x_label(sweep.kind, p.x) for p in timed if (p.speedup(DENSE) or 0) < 1]
+    if losses:
+        return f"**Dense attention wins** at {SWEEPS[sweep.kind].axis.lower()} {', '.join(losses)}."
+    return "Sparse wins at every point that was timed." if timed else "No point has both times."
+
+
+def _sweep(sweep: Sweep) -> None:
+    st.markdown(f"{SWEEPS[sweep.kind].what_varies} {_finding(sweep)}")
+    times, gains = st.columns(2, gap="large")
+    with times:
+        widgets.plot(speed.sweep_times(sweep), "sweep_times")
+    with gains:
+        widgets.plot(speed.sweep_speedups(sweep), "sweep_speedups")
+    for gap in tables.gaps(sweep.points):
+        st.caption(widgets.plain(gap))
+    st.table(tables.sweep_rows(sweep), hide_index=True)

@@ -1,0 +1,45 @@
+"""Where does the time go, and when does sparsity pay?"""
+
+import streamlit as st
+
+from bsviz.speed import recording
+from bsviz.speed.cases import BREAKDOWN, EXPERIMENT_TITLES
+from bsviz.ui import running, speed_view, state, widgets
+
+pattern = state.pattern()
+widgets.heading("Speed", "Fewer pairs do not always mean less time. Where does the speedup go?")
+experiment = st.segmented_control(
+    "Experiment",
+    list(EXPERIMENT_TITLES),
+    default=BREAKDOWN,
+    required=True,
+    format_func=EXPERIMENT_TITLES.__getitem__,
+    key="experiment",
+    label_visibility="collapsed",
+    persist_state="session",
+)
+with st.container():
+    machine = running.machine()
+
+measured = None
+if machine.backends["triton"]:
+    st.caption(f"The GPU kernel cannot measure your pattern here: {machine.backends['triton']}.")
+else:
+    is_sweep = experiment != BREAKDOWN
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        workload = running.workload(machine, choose_backend=False, choose_backward=is_sweep)
+        flex = is_sweep and st.toggle(
+            "FlexAttention too",
+            key="flex",
+            persist_state="session",
+            help="PyTorch's own block-sparse kernel. Compiling and tuning it takes a minute or more.",
+        )
+        settings = experiment, workload, flex
+        if st.button("Measure", type="primary", icon=":material/play_arrow:", key="measure"):
+            running.start(experiment, "bsviz.speed.experiments:run_experiment", pattern, *settings)
+    measured = running.latest(experiment, pattern, *settings)
+
+if measured:
+    speed_view.show(measured[1], recorded=False)
+else:
+    speed_view.show(recording.shipped().experiment(experiment), recorded=True)
