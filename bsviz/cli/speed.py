@@ -29,23 +29,27 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
 
     path: Path | None = arguments.record
     kept = recording.read(path) if path and path.exists() else Recording()
-    if path:
-        # A path that cannot be written must show before the long run, not after it.
-        recording.write(path, kept)
+
+    def save() -> None:
+        if path:
+            recording.write(path, kept)
+
     new, points = Recording(), list[Point]()
+    # Before each part too: a path that cannot be written shows at once, and Ctrl-C loses one part.
     if arguments.suite:
+        save()
         suite = experiments.run_suite(workload, arguments.flex is not False, _report)
         kept.suite = new.suite = suite
         points += suite.forward + suite.forward_and_backward + suite.scaling
     for kind in arguments.sweep:
+        save()
         if kind == BREAKDOWN:
             kept.breakdown = new.breakdown = experiments.run_breakdown(pattern, workload, _report)
         else:
             sweep = experiments.run_sweep(pattern, kind, workload, bool(arguments.flex), _report)
             kept.sweeps[kind] = new.sweeps[kind] = sweep
             points += sweep.points
-    if path:
-        recording.write(path, kept)
+    save()
     if arguments.json:
         _print_json(new)
     else:

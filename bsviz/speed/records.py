@@ -141,6 +141,6 @@ class Recording:
     sweeps: dict[str, Sweep] = field(default_factory=dict)
 
     def experiment(self, name: str) -> Breakdown | Sweep:
-        found = self.sweeps.get(name) or self.breakdown
+        found = self.breakdown if name == "breakdown" else self.sweeps[name]
         assert found
         return found

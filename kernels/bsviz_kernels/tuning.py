@@ -5,6 +5,7 @@ pattern or its length, so that those can change without a new compilation.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 
@@ -82,6 +83,7 @@ def hopper_registers(config: Config) -> tuple[int, int]:
     return at_launch, min(240, spare // consumers // 8 * 8)
 
 
+@cache
 def padded_head_size(head_size: int) -> int:
     """Triton's tensors have power-of-two sides, and its products need at least 16."""
     return max(16, 1 << (head_size - 1).bit_length())

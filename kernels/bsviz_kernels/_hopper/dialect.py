@@ -15,6 +15,11 @@ from bsviz_kernels.tuning import HOPPER_GROUP_ROWS, Config, hopper_registers, pa
 KERNELS = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
 
 
+class _Descriptor(TensorDescriptor):
+    def __post_init__(self) -> None:
+        """Skips Triton's checks, a third of a call's Python time: `aligned` has made sure."""
+
+
 @cache
 def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
     return gl.NVMMASharedLayout(swizzle_bytes, element_bits, rank)
@@ -22,13 +27,13 @@ def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
 
 def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
     box = [1, 1, config.width if visited else HOPPER_GROUP_ROWS, padded_head_size(tensor.shape[3])]
-    return TensorDescriptor(
+    return _Descriptor(
         tensor, list(tensor.shape), strides_of(tensor), box, _layout(128, 16, 4)
     )
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:
-    return TensorDescriptor.from_tensor(tensor, [1, 1, config.width], _layout(0, 32, 3))
+    return _Descriptor(tensor, tensor.shape, tensor.stride(), [1, 1, config.width], _layout(0, 32, 3))
 
 
 def settings(

@@ -13,11 +13,16 @@ from bsviz_kernels.tuning import Config, padded_head_size
 KERNELS = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
 
 
+class _Descriptor(TensorDescriptor):
+    def __post_init__(self) -> None:
+        """Skips Triton's checks, a third of a call's Python time: `aligned` has made sure."""
+
+
 def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
     if not config.tma:
         return by_pointer(tensor)
     box = [1, 1, config.width if visited else config.height, padded_head_size(tensor.shape[3])]
-    return TensorDescriptor(tensor, list(tensor.shape), strides_of(tensor), box)
+    return _Descriptor(tensor, list(tensor.shape), strides_of(tensor), box)
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:
