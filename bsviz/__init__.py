@@ -1,5 +1,6 @@
 """Block-sparse attention: design a pattern, measure its work and reach, and run it."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from bsviz.analysis.reach import reach
@@ -10,6 +11,7 @@ from bsviz.pattern import Pattern, preset
 
 if TYPE_CHECKING:
     from bsviz.compute.attention import attention
+    from bsviz.compute.flex import to_flex
 
 __all__ = [
     "BackendUnavailableError",
@@ -19,15 +21,15 @@ __all__ = [
     "load",
     "preset",
     "reach",
+    "to_flex",
     "work",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # torch takes seconds to import, and much of bsviz never needs it.
-    if name == "attention":
-        from bsviz.compute.attention import attention
-
-        globals()[name] = attention
-        return attention
+    modules = {"attention": "bsviz.compute.attention", "to_flex": "bsviz.compute.flex"}
+    if name in modules:
+        globals()[name] = getattr(importlib.import_module(modules[name]), name)
+        return globals()[name]
     raise AttributeError(f"module 'bsviz' has no attribute {name!r}")

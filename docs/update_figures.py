@@ -23,7 +23,8 @@ def headline(suite: Suite) -> str:
 
     forward, both = gain_over_flex(suite.forward), gain_over_flex(suite.forward_and_backward)
     return (
-        f"On an {suite.stamp.device}, over eight patterns of 16,384 tokens in bfloat16, by device time:\n\n"
+        f"On an {suite.stamp.device}, over eight patterns of 16,384 tokens in bfloat16, "
+        "by device time:\n\n"
         f"- **{wording.ratio(forward)}** tuned FlexAttention forward (geometric mean; {span(FLEX)}), "
         f"and **{wording.ratio(both)}** with backward;\n"
         f"- {span(DENSE)} the fastest dense attention, forward."

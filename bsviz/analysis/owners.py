@@ -23,18 +23,20 @@ def owner_labels(pattern: Pattern) -> list[str]:
     return [*(f"{rule.type} ({index})" for index, rule in enumerate(pattern.rules)), "added"]
 
 
-def _touched(pattern: Pattern, rule: Rule) -> Mask:
+def _touched(pattern: Pattern, rule: Rule, among: Mask) -> Mask:
     if isinstance(rule, Random):
-        return build_layout(pattern, (), added=realised_blocks(pattern, rule)).active
-    return build_layout(pattern, (rule,)).active
+        return build_layout(pattern, (), added=realised_blocks(pattern, rule)).active & among
+    return build_layout(pattern, (rule,), among=among).active
 
 
 def block_owners(pattern: Pattern) -> Owners:
     """[blocks, blocks]"""
-    active = pattern.block_mask()
-    owners = np.where(active, np.int8(len(pattern.rules)), np.int8(NOBODY))
-    for index, rule in reversed(list(enumerate(pattern.rules))):
-        owners[_touched(pattern, rule) & active] = index
+    unowned = pattern.block_mask()
+    owners = np.where(unowned, np.int8(len(pattern.rules)), np.int8(NOBODY))
+    for index, rule in enumerate(pattern.rules):
+        touched = _touched(pattern, rule, unowned)
+        owners[touched] = index
+        unowned &= ~touched
     return owners
 
 

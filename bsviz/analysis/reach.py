@@ -10,7 +10,7 @@ from bsviz.analysis.work import work
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, positions, slabs
 from bsviz.pattern.layout import dense_blocks
-from bsviz.pattern.pattern import layout_of
+from bsviz.pattern.pattern import layout_of, require_pattern
 
 MAX_EXACT_TOKENS = 8192
 """Past this length, a pattern that splits its blocks gets a lower bound in place of exact hops."""
@@ -48,7 +48,9 @@ class HopTable:
         counts[node[rows] - rows.start, node[rows]] = within
         if not self.exact and pattern.documents:
             # A document may end inside a block. A bound needs only which entries hold a pair.
-            counts = dense_blocks(pattern)[rows] * (node[rows, None] != node)
+            counts = dense_blocks(pattern, rows).astype(np.int64)
+            documents = pattern.document_of(first + tokens - 1) - pattern.document_of(first) + 1
+            counts[node[rows] - rows.start, node[rows]] = (tokens > documents)[rows]
         return counts
 
     def histogram(self) -> NDArray[np.int64]:
@@ -103,5 +105,5 @@ def summarise(histogram: NDArray[np.int64], exact: bool) -> Reach:
 
 def reach(pattern: Pattern) -> Reach:
     """The pattern's diameter, mean hops and unreachable pairs."""
-    table = hop_table(pattern)
+    table = hop_table(require_pattern(pattern))
     return summarise(table.histogram(), table.exact)

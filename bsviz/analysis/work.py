@@ -7,7 +7,7 @@ import numpy as np
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, Mask, slabs
 from bsviz.pattern.layout import dense_blocks
-from bsviz.pattern.pattern import layout_of
+from bsviz.pattern.pattern import layout_of, require_pattern
 from bsviz_kernels.tiles import pairs_in
 
 
@@ -50,7 +50,7 @@ def empty_tokens(pattern: Pattern) -> Indices:
 
 def work(pattern: Pattern) -> Work:
     """Allowed, dense and block pairs, and the blocks that hold them."""
-    layout = layout_of(pattern)
+    layout = layout_of(require_pattern(pattern))
     area = pattern.block_size**2
     active, partial = int(np.count_nonzero(layout.states)), len(layout.mask_ids)
     allowed = (active - partial) * area + int(pairs_in(layout.masks)[layout.mask_ids].sum())

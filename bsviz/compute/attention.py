@@ -12,6 +12,10 @@ from torch import Tensor
 from bsviz.compute.backends import Runner, resolve, runner_for
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
+from bsviz.pattern.pattern import require_pattern
+
+# A smaller one would round to 0 in float32.
+_SMALLEST_SCALE = 1e-30
 
 
 def attention(
@@ -43,9 +47,9 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, p: Any, scale: Any, backend: str
         scale = q.shape[3] ** -0.5
     elif not isinstance(scale, numbers.Real) or not math.isfinite(scale):
         raise PatternError(f"scale must be a finite number or None, not {scale!r}.")
-    elif float(scale) <= 0:
+    elif float(scale) < _SMALLEST_SCALE:
         # The kernels find a row's largest score before scaling it, which needs a positive scale.
-        q, scale = (-q, -scale) if scale else (q * 0, 1.0)
+        q, scale = (-q, -scale) if float(scale) <= -_SMALLEST_SCALE else (q * float(scale), 1.0)
     if len(q) == 0:
         return q + k.sum() + v.sum()
 
@@ -111,12 +115,7 @@ def _pattern_for_each_head(p: Any, q: Tensor) -> tuple[Pattern, ...]:
     _, heads, tokens, _ = q.shape
     given = tuple(p) if isinstance(p, (list, tuple)) else (p,)
     for pattern in given:
-        if not isinstance(pattern, Pattern):
-            raise PatternError(
-                f"p must be a Pattern or a list of them, not {type(pattern).__name__}; "
-                "bsviz.preset, bsviz.load and Pattern.from_dict make one."
-            )
-        if pattern.seq_len != tokens:
+        if require_pattern(pattern).seq_len != tokens:
             raise PatternError(
                 f"The tensors have {tokens} tokens, but the pattern has {pattern.seq_len}; "
                 f"p.replace(seq_len={tokens}) makes one that fits."

@@ -1,5 +1,6 @@
 """PyTorch's scaled_dot_product_attention (SDPA) at its best, dense and with the pattern's mask."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -31,7 +32,7 @@ _MOST_UNFUSED_PAIRS = 2**24
 # About two seconds a call.
 _MOST_FLOPS = {"cuda": 3e14, "cpu": 2e11}
 _LONGEST_MASK = {"cuda": 32_768, "cpu": 8192}
-_MOST_DOCUMENTS = 1024
+_MOST_CALLS = 1024
 
 
 class NotMeasuredError(Exception):
@@ -45,18 +46,34 @@ def dense_timings(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -
     everything = pattern.replace(rules=[Dense()], add_blocks=(), remove_blocks=())
     lengths = pattern.document_lengths
 
+    runs = [(length, len(list(run))) for length, run in itertools.groupby(lengths)]
+
     def by_document(*inputs: Tensor) -> Tensor:
-        pieces = zip(*(tensor.split(list(lengths), dim=2) for tensor in inputs), strict=True)
-        return torch.cat([dense(*piece) for piece in pieces], dim=2)
+        """Neighbouring documents of one length share a call, as further heads."""
+        pieces = zip(
+            *(x.split([n * count for n, count in runs], dim=2) for x in inputs), strict=True
+        )
+        outputs = [
+            dense(*(x.reshape(len(x), -1, length, x.shape[3]) for x in piece)).reshape(
+                piece[0].shape
+            )
+            for (length, _), piece in zip(runs, pieces, strict=True)
+        ]
+        return torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
 
     share = 0.5 if pattern.causal else 1
     if _affordable(share * pattern.seq_len**2, tensors[0]):
-        ways[""] = dense, quick_check(everything.replace(documents=None), workload, tensors)
+        ways[", ignoring documents" if len(lengths) > 1 else ""] = (
+            dense,
+            quick_check(everything.replace(documents=None), workload, tensors),
+        )
     # Dense attention needs no pairs across documents either, and may be faster without them.
-    if 1 < len(lengths) <= _MOST_DOCUMENTS and _affordable(
-        share * sum(length**2 for length in lengths), tensors[0]
+    if (
+        len(lengths) > 1
+        and len(runs) <= _MOST_CALLS
+        and _affordable(share * sum(length**2 for length in lengths), tensors[0])
     ):
-        ways[", a call a document"] = by_document, quick_check(everything, workload, tensors)
+        ways[", by document"] = by_document, quick_check(everything, workload, tensors)
     if not ways:
         raise NotMeasuredError("dense attention of this size would take too long on this machine")
     return _on_each_backend(ways, tensors)

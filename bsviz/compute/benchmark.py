@@ -15,6 +15,7 @@ from bsviz.compute.records import MISMATCH, Benchmark, Execution, Timing, Worklo
 from bsviz.compute.timing import as_call, measure, wall_ms
 from bsviz.compute.verify import quick_check
 from bsviz.pattern import Pattern
+from bsviz.pattern.pattern import fresh_layout
 from bsviz.progress import Report, silent
 
 _UNTIMED = "the interpreter runs the kernel step by step in Python, so its time says nothing"
@@ -36,6 +37,7 @@ def time_sparse(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -> 
     runner.prepare(workload.backward)
     # Built a second time, since the first may have come from the cache.
     start = time.perf_counter()
+    fresh_layout(pattern)
     build_runner(*request).prepare(workload.backward)
     schedule_ms = (time.perf_counter() - start) * 1000
     if workload.backend == "interpreter":
@@ -57,7 +59,7 @@ def _ratio(baseline: Timing | None, ours: Timing | None) -> float | None:
 
 def benchmark(pattern: Pattern, workload: Workload, report: Report = silent) -> Benchmark:
     workload, device = place(pattern, workload)
-    report(0, "Timing the sparse kernel (a first run also compiles it)")
+    report(0, "Running the kernel (a first run also compiles it)")
     tensors = random_tensors(pattern, workload, device)
     ours = time_sparse(pattern, workload, tensors)
     timings: dict[str, Timing] = {}

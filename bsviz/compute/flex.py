@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, noop_mask
 
+from bsviz.errors import BackendUnavailableError, PatternError
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import positions, slabs
-from bsviz.pattern.pattern import layout_of
+from bsviz.pattern.pattern import layout_of, require_pattern
 from bsviz.pattern.rules import Global, Window
-from bsviz_kernels.tiles import FULL, Tiles, retile, unpack
+from bsviz_kernels.tiles import FULL, Tiles, TooManyTilesError, retile, unpack
 
 MaskMod = Callable[[Any, Any, Any, Any], Any]
 """(batch, head, query token, key token) -> allowed"""
@@ -55,6 +56,27 @@ def _lookup(tiles: Tiles, device: torch.device | str) -> MaskMod:
         return masks[mask_of[query // side, key // side], query % side, key % side]
 
     return look_up
+
+
+def to_flex(
+    p: Pattern, device: torch.device | str = "cuda", *, block_size: int | None = None
+) -> BlockMask:
+    """The pattern as a BlockMask for `flex_attention`, right in eager and in compiled mode.
+
+    Its blocks are the pattern's if their size is a power of two from 16 on, and else 128, since
+    FlexAttention's tiles must divide them. `block_size` chooses another; the pairs stay the same.
+    """
+    own = require_pattern(p).block_size
+    if block_size is None:
+        block_size = own if own >= 16 and own.bit_count() == 1 else 128
+    side = Pattern(seq_len=p.seq_len, block_size=block_size).block_size
+    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+        raise BackendUnavailableError('PyTorch finds no GPU; pass device="cpu" to to_flex.')
+    try:
+        tiles = _tiles(p, side)
+    except TooManyTilesError as error:
+        raise PatternError(str(error)) from None
+    return _block_mask(tiles, _lookup(tiles, device), device)
 
 
 def _causal(batch: Any, head: Any, query: Any, key: Any) -> Any:

@@ -113,7 +113,7 @@ class Benchmark:
     device: str
     versions: dict[str, str]
     schedule_ms: float
-    """From the block layout to the schedules, built afresh."""
+    """The block layout and the schedules, built afresh; not the draw of random blocks."""
     compile_ms: float | None
     """What the first call took beyond a later one; small if the kernel was compiled earlier."""
     sparse: Timing | None

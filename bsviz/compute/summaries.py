@@ -99,9 +99,7 @@ def pairs(counts: Work, execution: Execution) -> dict[str, int]:
 
 
 def set_up(result: Benchmark) -> str:
-    text = (
-        f"Left out of the times: {wording.milliseconds(result.schedule_ms)} to build the schedule"
-    )
+    text = f"Not in the times: {wording.milliseconds(result.schedule_ms)} for layout and schedule"
     if result.compile_ms is not None:
         text += f", {wording.milliseconds(result.compile_ms)} to compile or load the kernel"
     return text + "."

@@ -132,7 +132,7 @@ def quick_check(
 
 def verify(pattern: Pattern, workload: Workload, report: Report = silent) -> Verification:
     workload, device = place(pattern, workload, prefer_kernel=True)
-    report(0, "Running the kernel (a first run also compiles it)")
+    report(0, "Running the kernel")
     tensors = random_tensors(pattern, workload, device)
     runner = runner_for((pattern,) * workload.heads, tensors[0], workload.heads, workload.backend)
     checker = Checker(pattern, workload, tensors)

@@ -76,17 +76,22 @@ def _dense_bounds(spec: Spec, queries: Span, keys: Span) -> Bounds:
     return Bounds(some, every)
 
 
-def dense_blocks(spec: Spec) -> Mask:
-    """[blocks, blocks]: the blocks that hold a dense pair."""
-    index = positions(spec.blocks)
-    dense = np.empty((spec.blocks, spec.blocks), bool)
-    for rows in slabs(*dense.shape):
-        dense[rows] = _dense_bounds(spec, _span(spec, index[rows, None]), _span(spec, index))[0]
+def dense_blocks(spec: Spec, rows: slice = slice(None)) -> Mask:
+    """[rows, blocks]: the blocks that hold a dense pair."""
+    keys = positions(spec.blocks)
+    queries = keys[rows, None]
+    dense = np.empty((len(queries), len(keys)), bool)
+    for some in slabs(*dense.shape):
+        dense[some] = _dense_bounds(spec, _span(spec, queries[some]), _span(spec, keys)).maybe_some
     return dense
 
 
 def build_layout(
-    spec: Spec, rules: Sequence[Rule], added: Indices | None = None, removed: Indices | None = None
+    spec: Spec,
+    rules: Sequence[Rule],
+    added: Indices | None = None,
+    removed: Indices | None = None,
+    among: Mask | None = None,
 ) -> BlockLayout:
     """Lays out formula `rules` and listed blocks under the spec's size, causality and documents."""
     covered = np.zeros((spec.blocks, spec.blocks), bool)
@@ -95,6 +100,8 @@ def build_layout(
     states = _bound(spec, rules, covered)
     if removed is not None:
         states[removed[:, 0], removed[:, 1]] = State.EMPTY
+    if among is not None:
+        states *= among
 
     undecided = states == State.PARTIAL.value
     _refuse_above(np.count_nonzero(undecided), limits.MAX_UNDECIDED_BLOCKS, "partial blocks")
@@ -102,7 +109,8 @@ def build_layout(
     whole = covered[undecided]
     token_rules = [rule for rule in rules if rule.unit == "tokens"]
     samples, kind_of_block = _kinds(spec, token_rules, blocks, whole)
-    _refuse_above(len(samples) * spec.block_size**2, limits.MAX_EVALUATED_PAIRS, "token pairs")
+    evaluations = len(samples) * spec.block_size**2 * max(1, len(token_rules))
+    _refuse_above(evaluations, limits.MAX_EVALUATED_PAIRS, "token pairs")
     masks = _evaluate(spec, token_rules, blocks[samples], whole[samples])
 
     pairs = pairs_in(masks)

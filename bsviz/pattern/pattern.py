@@ -118,14 +118,23 @@ class Pattern(Spec):
         return layout_of(self).active
 
 
+def fresh_layout(spec: Spec) -> BlockLayout:
+    rules = [rule for rule in spec.rules if not isinstance(rule, Random)]
+    return build_layout(spec, rules, draws.listed_blocks(spec), block_list(spec.remove_blocks))
+
+
 def layout_of(spec: Spec) -> BlockLayout:
     """The pattern's block layout, built once."""
+    return _layouts.get(spec.digest, lambda: fresh_layout(spec))
 
-    def build() -> BlockLayout:
-        rules = [rule for rule in spec.rules if not isinstance(rule, Random)]
-        return build_layout(spec, rules, draws.listed_blocks(spec), block_list(spec.remove_blocks))
 
-    return _layouts.get(spec.digest, build)
+def require_pattern(value: Any) -> Pattern:
+    if not isinstance(value, Pattern):
+        raise PatternError(
+            f"The pattern must be a Pattern, not {type(value).__name__}; "
+            "bsviz.preset, bsviz.load and Pattern.from_dict make one."
+        )
+    return value
 
 
 def _square_mask(array: ArrayLike) -> Mask:

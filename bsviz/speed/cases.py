@@ -1,7 +1,9 @@
 """The patterns that the suite and the sweeps measure."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from bsviz.analysis.work import work
@@ -85,8 +87,19 @@ def _attempt(series: str, x: float, workload: Workload, make: Callable[[float], 
         return Case(series, x, workload, str(error))
 
 
+def _at_length(pattern: Pattern, length: float) -> Pattern:
+    """Documents repeat, or are cut off, to fill the new length."""
+    documents, left = [], int(length)
+    for size in itertools.cycle(pattern.documents or ()):
+        if left == 0:
+            break
+        documents.append(min(size, left))
+        left -= documents[-1]
+    return pattern.replace(seq_len=length, documents=documents or None)
+
+
 def _lengths(pattern: Pattern, workload: Workload) -> list[Case]:
-    return [_attempt("", n, workload, lambda n: pattern.replace(seq_len=n)) for n in LENGTHS]
+    return [_attempt("", length, workload, partial(_at_length, pattern)) for length in LENGTHS]
 
 
 def _by_density(series: str, patterns: list[Pattern], workload: Workload) -> list[Case]:
@@ -125,13 +138,15 @@ SWEEPS = {
     "density": SweepKind(
         "Density",
         "Density",
-        "The diagonal and more and more random blocks, at the pattern's length and block size.",
+        "The diagonal and more and more random blocks, "
+        "at the pattern's length, block size and causality.",
         _densities,
     ),
     "block-size": SweepKind(
         "Block size",
         "Block size",
-        "The diagonal and random blocks, at about the pattern's density, in blocks of each size.",
+        "The diagonal and random blocks of each size, "
+        "as near the pattern's density as whole blocks allow.",
         _block_sizes,
     ),
     "scatter": SweepKind(

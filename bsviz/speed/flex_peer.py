@@ -108,11 +108,8 @@ class _Helpers:
 
     @staticmethod
     def _ask(child: Child, number: int, trial: Trial) -> Any:
-        try:
-            child.send((number, *trial))
-            return child.receive()
-        except ChildExitedError as error:
-            return str(error)
+        child.send((number, *trial))
+        return child.receive()
 
     def best_of_each(self, groups: list[list[Trial]], report: Report) -> list[Result]:
         idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
@@ -182,6 +179,9 @@ def flex_timings(
             if job not in found
         }
         tune(others, 0.7, 1)
+    except ChildExitedError:
+        # The best of the options that were left would make FlexAttention look slower than it is.
+        return ["its tuning was cut short, perhaps for lack of memory"] * len(jobs)
     finally:
         for child in helpers.children:
             child.kill()

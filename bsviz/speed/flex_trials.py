@@ -58,6 +58,9 @@ def _serve() -> None:
         found: Timing | str | None
         try:
             found = answer(*request)
+        except (torch.OutOfMemoryError, MemoryError):
+            # No fault of these options, so it must not pass for one.
+            raise
         except Exception as error:
             found = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
         if device.type == "cuda":

@@ -32,7 +32,9 @@ def ceilings(dtype: str) -> Ceilings:
     # Several times the size of any L2 cache.
     source = matrix.repeat(4, 1)
     target = torch.empty_like(source)
-    copy = measure("copy", lambda: target.copy_(source), device)
+    # In a graph, a plain copy can be slower than a kernel that moves the same bytes.
+    ways = lambda: target.copy_(source), lambda: torch.neg(source, out=target)
+    copy = min((measure("copy", way, device) for way in ways), key=lambda each: each.median_ms)
     return Ceilings(2 * side**3 / product.median_ms / 1e9, 2 * source.nbytes / copy.median_ms / 1e6)
 
 

@@ -98,6 +98,12 @@ def sweep_rows(sweep: Sweep) -> Rows:
     for point in sweep.points:
         row = {"Pairs": point.series} if point.series else {}
         row[SWEEPS[sweep.kind].axis] = x_label(sweep.kind, point.x)
+        if "Density" not in row:
+            row["Density"] = (
+                wording.percent(point.allowed_pairs / point.dense_pairs)
+                if point.dense_pairs
+                else _NONE
+            )
         for contender in (OURS, DENSE, FLEX) if has_flex else (OURS, DENSE):
             row[f"{CONTENDER_TITLES[contender]}, ms"] = _with_spread(point, contender)
         row["Over dense"] = _ratio(point.speedup(DENSE))
@@ -137,7 +143,7 @@ def breakdown_rows(breakdown: Breakdown) -> Rows:
 def _csv(rows: list[dict[str, Any]], result: Sweep | Breakdown) -> str:
     """Each row says where it was measured, so that it cannot be mistaken for another machine's."""
     text = io.StringIO()
-    origin = {"pattern": result.spec["name"], "measured_on": str(result.stamp)}
+    origin = {"started_from": result.spec["name"], "measured_on": str(result.stamp)}
     writer = csv.DictWriter(text, [*rows[0], *origin])
     writer.writeheader()
     for row in rows:

@@ -18,6 +18,8 @@ def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
         f"“{pattern.name or 'Unnamed pattern'}”: {summaries.pattern_size(pattern)}"
     )
     where = widgets.plain(f"{summaries.workload(point.workload)}. {result.stamp}.")
+    is_own = isinstance(result, Breakdown) or result.kind == "length"
+    what = what if is_own else f"random patterns modelled on {what}"
     if recorded:
         st.info(
             f"**A recording, not your pattern.** It is for {what}.  \n{where}",
@@ -88,7 +90,10 @@ def _breakdown(result: Breakdown) -> None:
         widgets.plot(
             speed.against_ceiling(result.gigabytes_a_second or 0, ceiling, "GB/s"), "memory"
         )
-        st.caption("Q, K, V and the output moved once each, against one large copy on this card.")
+        st.caption(
+            "Q, K, V and the output moved once each, against one large copy on this card. "
+            "Small tensors stay in the cache, and can beat it."
+        )
 
 
 def _finding(sweep: Sweep) -> str:

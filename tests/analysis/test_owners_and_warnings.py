@@ -51,3 +51,8 @@ def test_warnings(pattern, text):
 def test_sound_patterns_get_no_warning():
     assert warnings_for(bsviz.preset("bigbird")) == []
     assert warnings_for(make(64, 16, {"type": "prefix", "size": 9, "unit": "tokens"})) == []
+
+
+def test_a_rule_is_not_evaluated_where_an_earlier_one_owns_the_block():
+    pattern = make(65_536, 128, {"type": "dense"}, {"type": "scatter", "density": 0.5})
+    assert not block_owners(pattern).any()

@@ -76,3 +76,15 @@ def test_the_drawn_map_keeps_the_worst_pair_of_each_cell():
     assert (found.tokens_per_cell, found.worst.shape) == (2, (256, 256))
     assert found.worst[[0, 3, 0, 255], [0, 0, 3, 0]].tolist() == [1, 7, NO_PAIR, UNREACHABLE]
     assert found.share_within(1) == 510 / (512 * 511 // 2)
+
+
+def test_the_bound_sees_pairs_inside_a_block():
+    pattern = make(8256, 64, documents=[32] * 258)
+    assert bsviz.reach(pattern).diameter_lower_bound is None
+    assert bsviz.reach(pattern.replace(rules=[window(0)])).diameter_lower_bound == 1
+
+
+@pytest.mark.parametrize("function", [bsviz.work, bsviz.reach])
+def test_a_spec_in_place_of_a_pattern_is_named(function):
+    with pytest.raises(bsviz.PatternError, match="not dict"):
+        function({"seq_len": 8})

@@ -75,7 +75,7 @@ def test_strided_inputs(backend, view):
 
 
 @every_backend
-@pytest.mark.parametrize("scale", [0.1, 0, -0.3])
+@pytest.mark.parametrize("scale", [0.1, 0, -0.3, 1e-50])
 def test_any_scale(backend, scale):
     assert_matches_reference(
         inputs(backend, 40), make(40, 32, window(0), causal=True), backend, scale

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 import bsviz
 from bsviz.compute.backends import runner_for
+from bsviz.compute.difference import Comparison
 from bsviz.compute.records import Workload
+from bsviz.compute.reference import reference_attention
 from bsviz.compute.verify import verify
 from bsviz_kernels.tuning import Configs
 from specs import make, patterns, window
@@ -111,3 +113,18 @@ def test_a_hopper_kernel_that_fails_its_trial_gives_way(path, fault, monkeypatch
     with pytest.warns(RuntimeWarning, match="failed its trial"):
         assert_matches_reference(tensors, pattern, "triton")
     assert runner_for((pattern,), tensors[0], 1, "triton").execution().kernel == "portable"
+
+
+@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_scores_that_keep_rising_along_a_row(size, dtype):
+    # Some rows' peaks move at every tile, some by less than the Hopper kernel's slack, some never.
+    q, k, v = inputs("triton", 1024, heads=2, head_size=size, dtype=dtype)
+    q[..., 0] = torch.linspace(-4, 8, 1024)[torch.randperm(1024, generator=torch.Generator())]
+    k[..., 0] = torch.linspace(0, 160, 1024)
+    pattern = make(1024, size, window(4))
+    mask = torch.from_numpy(pattern.token_mask()).cuda()
+    comparison = Comparison(1, 2048)
+    found, right = bsviz.attention(q, k, v, pattern), reference_attention(q, k, v, mask)
+    comparison.add(0, torch.arange(2048), found.view(2048, -1), right.view(2048, -1))
+    assert comparison.result(str(dtype).removeprefix("torch.")).within_tolerance

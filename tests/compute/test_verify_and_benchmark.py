@@ -72,10 +72,12 @@ def test_speedup_is_the_ratio_of_the_medians():
     assert result.sparse.peak_bytes >= 3 * 2 * 512 * 16 * 4
 
 
-def test_the_dense_baseline_may_skip_other_documents():
-    pattern = make(256, 64, window(0), documents=[100, 156])
+@pytest.mark.parametrize("documents", [[100, 100, 56], [2] * 1030])
+def test_the_dense_baseline_may_skip_other_documents(documents):
+    pattern = make(sum(documents), 64, window(0), documents=documents, causal=True)
     timings = baselines.dense_timings(pattern, SMALL, random_tensors(pattern, SMALL, CPU))
-    assert {"SDPA flash", "SDPA flash, a call a document"} <= {timing.name for timing in timings}
+    names = {timing.name for timing in timings}
+    assert {"SDPA flash, ignoring documents", "SDPA flash, by document"} <= names
     assert timings[0].median_ms == min(timing.median_ms for timing in timings)
 
 

@@ -11,7 +11,8 @@ from bsviz.cli import main
 from bsviz.compute import blockwise
 from bsviz.compute.flex import fastest_block_mask
 from bsviz.compute.records import MISMATCH, Execution, Timing, Workload
-from bsviz.speed import cases, experiments, recording, tables
+from bsviz.progress import silent
+from bsviz.speed import cases, experiments, flex_peer, recording, tables
 from bsviz.speed.records import DENSE, FLEX, OURS, Point, Stamp, Sweep, gain_over_flex
 from specs import make, window
 
@@ -86,7 +87,7 @@ def test_a_point_that_cannot_be_made_is_marked_and_the_name_stays_text(monkeypat
         (OURS, True),
         (DENSE, True),
     ]
-    assert {row["pattern"] for row in rows} == {"'" + pattern.name}
+    assert {row["started_from"] for row in rows} == {"'" + pattern.name}
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch, capsys):
@@ -120,6 +121,30 @@ def test_a_recording_gains_parts_and_no_other_file_is_overwritten(tmp_path, monk
     assert path.read_text() == '{"seq_len": 8}'
 
 
+def test_documents_repeat_along_the_length_sweep():
+    swept = cases.SWEEPS["length"].cases(make(400, 16, documents=[300, 100]), SMALL)
+    assert [case.pattern.documents for case in swept[:2]] == [(256,), (300, 100, 112)]
+
+
+def test_flex_is_not_reported_if_its_tuning_is_cut_short(monkeypatch):
+    class Dying(flex_peer.Child):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.kill()
+
+    monkeypatch.setattr(flex_peer, "Child", Dying)
+    (found,) = flex_peer.flex_timings([(make(64, 64), SMALL)], [0], silent)
+    assert "cut short" in found
+
+
+def test_the_recorded_kernels_stay_under_the_recorded_ceilings():
+    suite = recording.shipped().suite
+    for each in suite.forward:
+        moved = 4 * 16 * each.seq_len * each.workload.head_size * 2
+        assert moved / each.median(OURS) / 1e6 < suite.ceilings.gigabytes_a_second
+        assert each.forward_tflops < suite.ceilings.tflops
+
+
 def test_the_suite_needs_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert main(["bench", "--suite"]) == 3
@@ -127,8 +152,6 @@ def test_the_suite_needs_a_gpu(monkeypatch):
 
 @pytest.mark.gpu
 def test_twelve_shapes_against_flex_are_each_compiled_and_checked(monkeypatch):
-    from bsviz.speed import flex_peer
-
     monkeypatch.setattr(cases, "LENGTHS", range(256, 1792, 128))
     # One helper meets every shape, and so passes torch's usual limit of eight recompilations.
     monkeypatch.setattr(flex_peer, "_MOST_HELPERS", 1)

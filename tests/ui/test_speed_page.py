@@ -26,7 +26,8 @@ def test_a_measurement_replaces_the_recording_and_goes_stale(name):
     app.button_group(key="experiment").set_value(name).run()
     app.button(key="measure").click().run()
     assert not app.exception
-    assert "**Measured here** for “Mine”" in shown_text(app.success)
+    assert "**Measured here**" in shown_text(app.success)
+    assert "“Mine”" in shown_text(app.success)
     assert not app.info
     app.toggle(key="causal").set_value(True).run()
     assert "Stale" in shown_text(app.warning)

@@ -27,13 +27,13 @@ def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
 
 def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
     box = [1, 1, config.width if visited else HOPPER_GROUP_ROWS, padded_head_size(tensor.shape[3])]
-    return _Descriptor(
-        tensor, list(tensor.shape), strides_of(tensor), box, _layout(128, 16, 4)
-    )
+    return _Descriptor(tensor, list(tensor.shape), strides_of(tensor), box, _layout(128, 16, 4))
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:
-    return _Descriptor(tensor, tensor.shape, tensor.stride(), [1, 1, config.width], _layout(0, 32, 3))
+    return _Descriptor(
+        tensor, tensor.shape, tensor.stride(), [1, 1, config.width], _layout(0, 32, 3)
+    )
 
 
 def settings(

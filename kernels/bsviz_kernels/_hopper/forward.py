@@ -33,26 +33,7 @@ from bsviz_kernels._hopper.rings import (
     release,
     specialise,
 )
-
-# Finite, so that a row with no allowed key yet gives exp2(-inf - peak) = 0 and never NaN.
-NO_PEAK = gl.constexpr(-3.0e38)
-
-
-@gluon.jit
-def _weights(scores: gl.tensor, peak: gl.tensor, log2_scale: gl.tensor) -> tuple:
-    peak = gl.maximum(peak, gl.max(scores, 1) * log2_scale)
-    return gl.exp2(scores * log2_scale - peak[:, None]), peak
-
-
-@gluon.jit
-def _instruction(NAME: gl.constexpr, values: gl.tensor, PURE: gl.constexpr = True) -> gl.tensor:
-    return gl.inline_asm_elementwise(NAME + ".f32 $0, $1;", "=f,f", [values], gl.float32, PURE, 1)
-
-
-@gluon.jit
-def _pinned(values: gl.tensor) -> gl.tensor:
-    """The same values, but the compiler must have computed them by this point."""
-    return _instruction("mov", values, PURE=False)
+from bsviz_kernels._hopper.softmax import NO_PEAK, instruction, pinned, shrunk, weigh
 
 
 @gluon.jit
@@ -63,14 +44,14 @@ def _finish(
     slot: gl.tensor,
     PART: gl.constexpr,
     HEIGHT: gl.constexpr,
-) -> None:
+) -> gl.tensor:
     numerator, denominator, peak = state
     outputs, staging, log_sums, slot_outputs, slot_log_sums, seq_len, heads = targets
     ROW_LAYOUT: gl.constexpr = peak.type.layout
     empty = denominator == 0
     denominator = gl.where(empty, 1.0, denominator)
-    output = numerator * per_row(_instruction("rcp.approx.ftz", denominator), numerator)
-    log_sum = peak + _instruction("lg2.approx.ftz", denominator)
+    output = numerator * per_row(instruction("rcp.approx.ftz", denominator), numerator)
+    log_sum = peak + instruction("lg2.approx.ftz", denominator)
     if slot < 0:
         tma.store_wait(0)
         store_rows(outputs, place, staging.index(PART), output)
@@ -80,6 +61,7 @@ def _finish(
         store_slot(slot_outputs, slot, output, PART, HEIGHT)
         slot_rows = slot * HEIGHT + PART * GROUP_ROWS + gl.arange(0, GROUP_ROWS, ROW_LAYOUT)
         gl.store(slot_log_sums + slot_rows, gl.where(empty, -float("inf"), log_sum))
+    return output
 
 
 @gluon.jit
@@ -117,9 +99,10 @@ def _consume(
     if mask_id >= 0:
         scores = apply_mask(scores, masks, mask_id, PART, HEIGHT)
     peak = gl.full([GROUP_ROWS], NO_PEAK, gl.float32, gl.SliceLayout(1, product_layout(WIDTH)))
-    weights, peak = _weights(scores, peak, log2_scale)
+    weights, peak = weigh(scores, peak, log2_scale)
     denominator = gl.sum(weights, 1)
-    factor = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
+    shrink = gl.full_like(peak, 1.0)
+    has_sum = gl.to_tensor(False)
     visit += 1
     more = (visit < end_visit) | (task + 1 < end_task)
     acquire(keys, step + 1, more)
@@ -136,36 +119,38 @@ def _consume(
         mask_id = gl.load(visits + 2 * visit + 1)
         query, key = matrix(box(queries, query_use, 0, PART)), matrix(box(keys, step + 1, 0))
         scoring = warpgroup_mma(query, key.permute((1, 0)), unused, use_acc=False, is_async=True)
+        numerator = shrunk(numerator, shrink)
+        factor = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
         acquire(values, step)
-        summing = warpgroup_mma(factor, matrix(box(values, step, 0)), numerator, is_async=True)
+        value = matrix(box(values, step, 0))
+        summing = warpgroup_mma(factor, value, numerator, use_acc=has_sum, is_async=True)
 
         scores = warpgroup_mma_wait(1, deps=[scoring])
         release(keys, step + 1)
         if mask_id >= 0:
             scores = apply_mask(scores, masks, mask_id, PART, HEIGHT)
-        weights, new_peak = _weights(scores, gl.where(new_row, NO_PEAK, peak), log2_scale)
-        weight_sum = _pinned(gl.sum(weights, 1))
+        weights, new_peak = weigh(scores, gl.where(new_row, NO_PEAK, peak), log2_scale)
+        weight_sum = pinned(gl.sum(weights, 1))
         visit += 1
         more = (visit < end_visit) | (task + 1 < end_task)
         # This wait is a branch, which stops ptxas from moving the next one above the softmax.
         acquire(keys, step + 2, more)
         numerator, factor = warpgroup_mma_wait(0, deps=[summing, factor])
         release(values, step)
-        factor = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
 
         if new_row:
-            _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
+            # Its value is ignored from here on; taking the output's registers spares a copy.
+            numerator = _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
             place, slot = read_place(tasks, task, PART, HEIGHT)
-            numerator, denominator = gl.zeros_like(numerator), weight_sum
-        else:
-            shrink = gl.exp2(peak - new_peak)
-            numerator *= per_row(shrink, numerator)
-            denominator = denominator * shrink + weight_sum
-        peak = new_peak
+        shrink = gl.where(new_row, 1.0, gl.exp2(peak - new_peak))
+        denominator = gl.where(new_row, 0.0, denominator * shrink) + weight_sum
+        peak, has_sum = new_peak, not new_row
         step += 1
 
     acquire(values, step)
-    numerator = warpgroup_mma(factor, matrix(box(values, step, 0)), numerator)
+    last = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
+    numerator = shrunk(numerator, shrink)
+    numerator = warpgroup_mma(last, matrix(box(values, step, 0)), numerator, use_acc=has_sum)
     _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
     tma.store_wait(0)
     if len(counters) > 0:
