@@ -6,7 +6,7 @@ from pathlib import Path
 from bsviz import wording
 from bsviz.speed import recording, tables
 from bsviz.speed.cases import SWEEPS
-from bsviz.speed.records import DENSE, FLEX, Suite, gain_over_flex
+from bsviz.speed.records import DENSE, FLEX, Suite
 
 PAGES = [Path(__file__).with_name("performance.md"), Path(__file__).parents[1] / "README.md"]
 
@@ -21,12 +21,12 @@ def headline(suite: Suite) -> str:
         gains = [point.speedup(contender) for point in suite.forward]
         return f"{wording.ratio(min(gains))} to {wording.ratio(max(gains))}"
 
-    forward, both = gain_over_flex(suite.forward), gain_over_flex(suite.forward_and_backward)
+    forward, both = map(tables.mean_gain, (suite.forward, suite.forward_and_backward))
     return (
         f"On an {suite.stamp.device}, over eight patterns of 16,384 tokens in bfloat16, "
         "by device time:\n\n"
-        f"- **{wording.ratio(forward)}** tuned FlexAttention forward (geometric mean; {span(FLEX)}), "
-        f"and **{wording.ratio(both)}** with backward;\n"
+        f"- **{forward}** tuned FlexAttention forward (geometric mean; {span(FLEX)}), "
+        f"and **{both}** with backward;\n"
         f"- {span(DENSE)} the fastest dense attention, forward."
     )
 

@@ -7,7 +7,11 @@ from bsviz.ui import results, state, widgets, zoom
 
 pattern = state.pattern()
 work = results.work(pattern)
-widgets.heading("Design", "Which keys may each query attend? Change the rules in the sidebar.")
+widgets.heading(
+    "Design",
+    "Block-sparse attention cuts the grid of queries and keys into blocks, and computes only the "
+    "coloured ones. The rules in the sidebar choose which.",
+)
 
 blocks, fraction, pairs, diameter = (column.container(border=True) for column in st.columns(4))
 blocks.metric(
@@ -19,7 +23,8 @@ blocks.metric(
 fraction.metric(
     "Block fraction",
     wording.percent(work.block_fraction),
-    help=f"Active blocks as a share of the {work.dense_blocks:,} that dense attention needs.",
+    help=f"Active blocks as a share of the {work.dense_blocks:,} that dense attention needs."
+    + (" Under causality that is only the lower triangle." if pattern.causal else ""),
 )
 pairs.metric(
     "Allowed pairs",

@@ -20,6 +20,8 @@ if found := running.latest("trial", pattern, workload):
 else:
     st.info(
         "Press **Run** to time the kernel against dense attention, count the pairs that it "
-        "multiplies, and check its numbers against a float64 reference.",
+        "multiplies, and check its numbers against a float64 reference. Without a GPU, small "
+        "jobs run in Triton's interpreter, which checks the real kernel but cannot time it, and long "
+        "ones can take minutes.",
         icon=":material/bolt:",
     )

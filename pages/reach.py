@@ -44,7 +44,8 @@ if layers > 1:
 if reach.hops_exact:
     st.markdown(
         f"After **{wording.counted(layers, 'layer')}**, "
-        f"**{wording.percent(hops.share_within(layers))}** of the token pairs are joined."
+        f"**{wording.percent(hops.share_within(layers))}** of the pairs that dense attention allows "
+        "are joined."
     )
 
 heatmap, histogram = st.columns([3, 2], gap="large")

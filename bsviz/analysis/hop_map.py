@@ -37,6 +37,7 @@ class HopMap:
 
 
 def hop_map(pattern: Pattern, report: Report = silent) -> HopMap:
+    report(0, "Finding shortest paths")
     table = hop_table(pattern, lambda fraction: report(0.9 * fraction, "Finding shortest paths"))
     histogram = table.histogram()
     marked = np.where(table.hops == NO_PATH, np.uint16(UNREACHABLE), table.hops)

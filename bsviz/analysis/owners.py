@@ -20,7 +20,7 @@ NOBODY = -1
 
 
 def owner_labels(pattern: Pattern) -> list[str]:
-    return [*(f"{rule.type} ({index})" for index, rule in enumerate(pattern.rules)), "added"]
+    return [*(f"#{index} {rule.type}" for index, rule in enumerate(pattern.rules)), "added"]
 
 
 def _touched(pattern: Pattern, rule: Rule, among: Mask) -> Mask:

@@ -20,7 +20,7 @@ from bsviz_kernels.tuning import grain
 
 MAX_CPU_TENSOR_BYTES = 2**29
 MAX_INTERPRETER_STEPS = 20_000
-_QUICK_INTERPRETER_STEPS = 1300
+_QUICK_INTERPRETER_STEPS = 600
 # Inputs, output, gradients, scratch memory and the baselines' copies all live at once.
 _TENSORS_ALIVE = 16
 

@@ -16,7 +16,8 @@ from bsviz.pattern.pattern import layout_of
 
 MOST_DRAWN_CELLS = 128
 """Up to this side a grid is drawn cell by cell; a larger one is a picture, which draws faster."""
-MOST_PIXELS = 512
+MOST_PIXELS = 256
+"""Fewer than any plot has, or the browser would drop whole stripes when it shrinks the picture."""
 _MOST_TARGETS = 4096
 _PLOT_PIXELS = 480
 
@@ -30,7 +31,7 @@ def picture(owners: Owners, colours: list[str], most_pixels: int = MOST_PIXELS) 
     share = pool(np.add, on, size, np.uint32) / np.outer(*sides)
     palette = np.tile(np.array(ImageColor.getrgb(style.GREY), np.uint8), (256, 1))
     palette[: len(colours)] = [ImageColor.getrgb(colour) for colour in colours]
-    opacity = np.where(share > 0, 0.35 + 0.65 * share, 0.13)
+    opacity = np.where(share > 0, 0.25 + 0.75 * share, 0.1)
     return Image.fromarray(np.dstack([palette[first], (255 * opacity).astype(np.uint8)]))
 
 

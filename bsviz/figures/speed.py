@@ -29,7 +29,8 @@ def row_lengths(breakdown: Breakdown) -> go.Figure:
         fill="tozeroy",
         hovertemplate="Row %{x}: %{y} blocks<extra></extra>",
     )
-    return figure
+    rows = len(breakdown.blocks_a_row)
+    return figure.update_xaxes(range=[-0.04 * rows - 0.5, 1.04 * rows])
 
 
 def against_ceiling(achieved: float, ceiling: float, unit: str) -> go.Figure:
@@ -41,6 +42,8 @@ def against_ceiling(achieved: float, ceiling: float, unit: str) -> go.Figure:
 def _sweep_chart(sweep: Sweep, y_title: str) -> go.Figure:
     figure = style.chart(SWEEPS[sweep.kind].axis, y_title, 380, showlegend=True)
     ticks = [point.x for point in sweep.points if point.series != SCATTERED]
+    # On a log axis, close ticks would overprint.
+    ticks = [x for x, later in zip(ticks, [*ticks[1:], math.inf], strict=True) if later > 1.4 * x]
     labels = [x_label(sweep.kind, x) for x in ticks]
     figure.update_xaxes(type="log", tickvals=ticks, ticktext=labels)
     steps = [digit * 10.0**power for power in range(-4, 5) for digit in (1, 2, 5)]

@@ -9,6 +9,7 @@ from bsviz.jobs.worker import Outcome, Update
 from bsviz_kernels.child import Child, ChildExitedError
 
 DEFAULT_TIME_LIMIT_SECONDS = 600
+CANCELLED = "The job was cancelled."
 
 
 @dataclass(eq=False)
@@ -43,7 +44,7 @@ class Lane:
                 return 0
             return self._waiting.index(job) + (self._running is not None)
 
-    def cancel(self, job: Job, reason: str = "The job was cancelled.") -> None:
+    def cancel(self, job: Job, reason: str = CANCELLED) -> None:
         self._finish(job, Outcome(error=reason, spoils_worker=True))
 
     def _finish(self, job: Job, outcome: Outcome) -> None:

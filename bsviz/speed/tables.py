@@ -37,6 +37,12 @@ def _peak(point: Point, contender: str) -> str:
     return _NONE if size is None else f"{size / 2**20:,.0f}"
 
 
+def mean_gain(points: list[Point]) -> str:
+    """With a digit more than other ratios, since it is the figure that gets held against a target."""
+    gain = gain_over_flex(points)
+    return _NONE if gain is None else f"{gain:.3f}×"
+
+
 def _times(points: list[Point]) -> Rows:
     rows = []
     for point in points:
@@ -50,7 +56,7 @@ def _times(points: list[Point]) -> Rows:
         if not point.workload.backward:
             row["TFLOP/s"] = f"{point.forward_tflops:.0f}" if point.forward_tflops else _NONE
         rows.append(row)
-    mean = {"Case, block/head size": "Geometric mean", "Over Flex": _ratio(gain_over_flex(points))}
+    mean = {"Case, block/head size": "Geometric mean", "Over Flex": mean_gain(points)}
     return [*rows, dict.fromkeys(rows[0], "") | mean]
 
 

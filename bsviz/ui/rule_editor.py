@@ -42,7 +42,7 @@ def integers(text: str, label: str) -> list[int]:
     words = re.findall(r"[^\s,;\[\]]+", text.replace("−", "-"))
     for word in words:
         if not re.fullmatch(r"[-+]?[0-9]{1,15}", word):
-            raise PatternError(f"{label} takes whole numbers such as 0, 16; {shown(word)} is none.")
+            raise PatternError(f"{label} takes whole numbers such as 8, 16; {shown(word)} is none.")
     return [int(word) for word in words]
 
 
@@ -90,7 +90,7 @@ def _field(rule: Rule, index: int, name: str) -> None:
 def _rule(rule: Rule, index: int) -> None:
     swatch = f':color[■]{{foreground="{rule_colour(index)}"}}'
     is_open = index == st.session_state.get("open_rule", 0)
-    with st.expander(f"{swatch} **{rule.type}** ({index})", expanded=is_open):
+    with st.expander(f"{swatch} #{index} **{rule.type}**", expanded=is_open):
         st.caption(inspect.getdoc(RULE_TYPES[rule.type]))
         names = [name for name in type(rule).model_fields if name not in _HIDDEN_FIELDS]
         for first in range(0, len(names), _FIELDS_A_ROW):

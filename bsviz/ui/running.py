@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 from bsviz.compute.records import BACKEND_TITLES, DTYPE_BYTES, Machine, Workload, usual_workload
-from bsviz.jobs.lane import Job, Lane
+from bsviz.jobs.lane import CANCELLED, Job, Lane
 from bsviz.pattern import Pattern
 from bsviz.ui import waiting, widgets
 
@@ -53,7 +53,9 @@ def latest(key: str, pattern: Pattern, *settings: Any) -> tuple[Pattern, Any] | 
         if pending := st.session_state.get(f"{key}_pending"):
             ended = waiting.outcome(lane(), pending.job, cancel_key=f"{key}_cancel")
             del st.session_state[f"{key}_pending"]
-            if ended.error:
+            if ended.error == CANCELLED:
+                st.info(CANCELLED)
+            elif ended.error:
                 widgets.error(ended.error)
             else:
                 st.session_state[f"{key}_done"] = pending

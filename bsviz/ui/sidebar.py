@@ -6,6 +6,7 @@ from typing import Any
 import streamlit as st
 
 from bsviz import formats
+from bsviz.errors import PatternError
 from bsviz.pattern import PRESETS, Pattern, preset
 from bsviz.ui import rule_editor, state
 
@@ -28,6 +29,14 @@ def _from_preset(name: str | None) -> Pattern:
 
 def _with_documents(text: str) -> Pattern:
     return state.pattern().replace(documents=rule_editor.integers(text, "Documents") or None)
+
+
+def _with_length(seq_len: int) -> Pattern:
+    if state.pattern().documents:
+        raise PatternError(
+            "The documents fix the length; clear them first, under Name and documents."
+        )
+    return state.pattern().replace(seq_len=seq_len)
 
 
 def _upload() -> None:
@@ -54,7 +63,12 @@ def show() -> None:
         **state.bound("preset", match, _from_preset),
     )
     with st.container(horizontal=True, wrap=False):
-        st.number_input("Tokens", step=512, help="The sequence's length.", **_field("seq_len"))
+        st.number_input(
+            "Tokens",
+            step=512,
+            help="The sequence's length.",
+            **state.bound("seq_len", pattern.seq_len, _with_length),
+        )
         block_help = "Tokens along a block's side. A kernel skips whole blocks, never single pairs."
         st.number_input("Block size", step=16, help=block_help, **_field("block_size"))
     st.toggle(
@@ -68,19 +82,19 @@ def show() -> None:
         st.text_input(
             "Documents",
             placeholder="1000, 3096",
-            help="The lengths of packed documents, in tokens. Attention never crosses between them.",
+            help="The lengths of packed documents, in tokens and with no thousands separators. "
+            "Attention never crosses between them.",
             **state.bound("documents", rule_editor.listed(pattern.documents), _with_documents),
         )
-    with st.container(horizontal=True, wrap=False):
-        st.download_button(
-            "Download JSON",
-            pattern.to_json,
-            f"{file_stem(pattern)}.json",
-            "application/json",
-            on_click="ignore",
-            icon=":material/download:",
-            width="stretch",
-        )
-        with st.popover("Upload", icon=":material/upload:"):
-            key = f"upload_{st.session_state.get('uploads', 0)}"
-            st.file_uploader("A pattern as JSON", key=key, on_change=_upload)
+    st.download_button(
+        "Download JSON",
+        pattern.to_json,
+        f"{file_stem(pattern)}.json",
+        "application/json",
+        on_click="ignore",
+        icon=":material/download:",
+        width="stretch",
+    )
+    with st.expander("Upload", icon=":material/upload:"):
+        key = f"upload_{st.session_state.get('uploads', 0)}"
+        st.file_uploader("A pattern as JSON", key=key, on_change=_upload)

@@ -14,12 +14,11 @@ from bsviz.ui import widgets
 
 def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
     pattern = Pattern.from_dict(result.spec)
-    what = widgets.plain(
-        f"“{pattern.name or 'Unnamed pattern'}”: {summaries.pattern_size(pattern)}"
-    )
+    name = widgets.plain(f"“{pattern.name or 'Unnamed pattern'}”")
+    what = f"{name}: {summaries.pattern_size(pattern)}"
     where = widgets.plain(f"{summaries.workload(point.workload)}. {result.stamp}.")
     is_own = isinstance(result, Breakdown) or result.kind == "length"
-    what = what if is_own else f"random patterns modelled on {what}"
+    what = what if is_own else f"random patterns modelled on {name}"
     if recorded:
         st.info(
             f"**A recording, not your pattern.** It is for {what}.  \n{where}",
@@ -66,16 +65,17 @@ def _breakdown(result: Breakdown) -> None:
         else:
             st.info(widgets.plain(" ".join(tables.gaps([point]))))
         st.caption(
-            "The green bar is the ideal. Whole tiles add the step to the next one. The last step is "
-            "what short rows, masks and memory traffic cost, or what a better kernel wins back."
+            "The green bar is the ideal. The kernel works in whole rectangles of pairs, called tiles, "
+            "so it may execute more than are allowed. The last bar adds what short rows, masks and "
+            "memory traffic cost."
         )
     with balance:
         st.subheader("Blocks a row", anchor=False)
         widgets.plot(speed.row_lengths(result), "row_lengths")
         st.caption(
             f"The longest row has {max(rows):,} blocks and the mean row {sum(rows) / len(rows):,.1f}. "
-            "Long rows start first, and are cut up if the rest would wait for them. The schedule that "
-            f"says so takes {wording.byte_size(result.metadata_bytes)} for all heads."
+            "Long rows start first, and are cut up if the rest would wait for them. The kernel's list "
+            f"of tiles to visit takes {wording.byte_size(result.metadata_bytes)} for all heads."
         )
 
     arithmetic, memory = st.columns(2, gap="large")
@@ -106,7 +106,7 @@ def _finding(sweep: Sweep) -> str:
             )
         if start == timed[0].x:
             return f"Sparse wins at every length timed, from {start:,.0f} tokens on."
-        return f"Sparse starts to win at **{start:,.0f} tokens**."
+        return f"Sparse wins at every length timed from **{start:,.0f} tokens** on."
     if sweep.kind == "scatter":
         sparsest = {point.series: point for point in reversed(timed)}
         if len(sparsest) == 2:
@@ -134,4 +134,5 @@ def _sweep(sweep: Sweep) -> None:
         widgets.plot(speed.sweep_speedups(sweep), "sweep_speedups")
     for gap in tables.gaps(sweep.points):
         st.caption(widgets.plain(gap))
+    st.caption("SDPA is PyTorch's dense attention, and FlexAttention its block-sparse kernel.")
     st.table(tables.sweep_rows(sweep), hide_index=True)

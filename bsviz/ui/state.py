@@ -1,5 +1,6 @@
 """The visitor's pattern. It is the one source of truth: widgets only show it and ask to change it."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -41,4 +42,12 @@ def bound(key: str, value: Any, edit: Callable[[Any], Pattern]) -> dict[str, Any
     """Arguments for a widget that shows `value`, and whose new value `edit` makes a pattern of."""
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
-    return {"key": key, "on_change": lambda: change(lambda: edit(st.session_state[key]))}
+
+    def edited() -> Pattern:
+        try:
+            return edit(st.session_state[key])
+        except PatternError as error:
+            message = str(error).replace("seq_len", "Tokens").replace("block_size", "block size")
+            raise PatternError(re.sub(r"rules\[(\d+)]\.", r"Rule #\1: ", message)) from None
+
+    return {"key": key, "on_change": lambda: change(edited)}

@@ -44,8 +44,21 @@ def _speed(pattern: Pattern, timed: Benchmark) -> None:
         speedups, _SPEEDUP_HELP.items(), values, strict=True
     ):
         column.metric(label, wording.ratio(value) if value else "–", help=meaning, border=True)
-    if timed.speedup and timed.speedup < 1:
-        st.markdown(f"**Dense attention is faster here,** by {wording.ratio(1 / timed.speedup)}.")
+    if timed.speedup and timed.sparse and timed.dense:
+        if (
+            timed.sparse.low_ms <= timed.dense.high_ms
+            and timed.dense.low_ms <= timed.sparse.high_ms
+        ):
+            st.markdown("**Too close to call:** the spreads of the two times overlap.")
+        elif timed.speedup < 1:
+            st.markdown(
+                f"**Dense attention is faster here,** by {wording.ratio(1 / timed.speedup)}."
+            )
+        if timed.execution.backend == "torch":
+            st.caption(
+                "This back end copies each row's keys together before it multiplies them, while "
+                "PyTorch's dense attention (SDPA) is one fused kernel. So it stays far from the ideal."
+            )
     for gap in summaries.gaps(timed):
         advice = "" if timed.sparse else " For times, choose another back end."
         st.info(widgets.plain(gap + advice), icon=":material/timer_off:")
@@ -56,7 +69,8 @@ def _speed(pattern: Pattern, timed: Benchmark) -> None:
         widgets.plot(runs.pair_bars(counts), "pairs")
         st.caption(
             "**Allowed** pairs are the ones that the pattern asks for. **Executed** pairs are the "
-            "ones that this back end multiplied, since it computes each tile that it visits whole."
+            "ones that this back end multiplied, since it works in whole *tiles*: rectangles of "
+            "pairs that it sizes to suit the hardware, whatever the block size."
         )
     if timed.sparse:
         with times:

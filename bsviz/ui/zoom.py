@@ -26,11 +26,12 @@ def _pick() -> None:
 
 def heatmap(pattern: Pattern) -> None:
     figure = blocks.block_heatmap(pattern, results.owners(pattern), _chosen(pattern))
+    with st.empty():
+        if (size := cell_size(pattern.blocks, blocks.MOST_PIXELS)) > 1:
+            st.markdown(
+                f"A pixel stands for {size}×{size} blocks; the paler it is, the fewer are on."
+            )
     widgets.plot(figure, "heatmap", on_select=_pick, selection_mode="points")
-    note = "Each row is a block of queries; a coloured cell is a block of keys that it may attend."
-    if (size := cell_size(pattern.blocks, blocks.MOST_PIXELS)) > 1:
-        note += f" A pixel stands for {size}×{size} blocks, and is paler the fewer of them are on."
-    st.caption(note)
 
 
 def tokens(pattern: Pattern) -> None:

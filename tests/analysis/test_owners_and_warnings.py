@@ -28,7 +28,7 @@ def test_a_single_block_survives_in_a_shrunken_picture():
     owners = np.full((2049, 2049), NOBODY, np.int8)
     owners[1001, 7] = 0
     pixels = np.array(picture(owners, ["#ff0000"]))
-    assert np.argwhere(pixels[..., 0] == 255).tolist() == [[200, 1]]
+    assert np.argwhere(pixels[..., 0] == 255).tolist() == [[111, 0]]
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,8 @@ def downloaded_spec(page):
 
 
 def upload(page, name, data):
-    if not page.locator("input[type=file]").count():
-        page.get_by_role("button", name="Upload").first.click()
+    if not page.get_by_test_id("stFileUploaderDropzone").is_visible():
+        page.locator("summary").filter(has_text="Upload").click()
     file = {"name": name, "mimeType": "application/octet-stream", "buffer": data}
     page.locator("input[type=file]").set_input_files(file)
     settle(page)

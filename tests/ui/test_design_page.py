@@ -46,9 +46,9 @@ def test_rules_are_added_edited_and_removed():
 @pytest.mark.parametrize(
     ("kind", "key", "value", "message"),
     [
-        ("number_input", "seq_len", 0, "seq_len must be at least 1"),
-        ("number_input", "seq_len", 10**6, "use a block_size of 123 or more"),
-        ("number_input", "rule_0_window_radius", -1, "rules[0].radius must be at least 0"),
+        ("number_input", "seq_len", 0, "Tokens must be at least 1"),
+        ("number_input", "seq_len", 10**6, "use a block size of 123 or more"),
+        ("number_input", "rule_0_window_radius", -1, "Rule #0: radius must be at least 0"),
         ("text_input", "rule_2_global_positions", "0, one", '"one" is none'),
         ("text_input", "documents", "10, 20", "documents sum to 30 tokens"),
     ],
