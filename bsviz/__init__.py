@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from bsviz.analysis.reach import reach
 from bsviz.analysis.work import work
 from bsviz.errors import BackendUnavailableError, PatternError
-from bsviz.formats import load
-from bsviz.pattern import Pattern, preset
+from bsviz.formats import load, load_stack
+from bsviz.pattern import Pattern, Stack, preset
 
 if TYPE_CHECKING:
     from bsviz.compute.attention import attention
@@ -17,8 +17,10 @@ __all__ = [
     "BackendUnavailableError",
     "Pattern",
     "PatternError",
+    "Stack",
     "attention",
     "load",
+    "load_stack",
     "preset",
     "reach",
     "to_flex",

@@ -5,7 +5,9 @@ from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
 from bsviz.cli import commands
+from bsviz.cli.convert import EXTENSIONS, convert
 from bsviz.cli.serve import serve
+from bsviz.cli.source import BENCH_PRESET
 from bsviz.compute.records import BACKENDS, DTYPE_BYTES
 from bsviz.speed.cases import EXPERIMENT_TITLES
 
@@ -30,6 +32,9 @@ def _add_pattern(command: ArgumentParser, default: str | None = None) -> None:
     command.add_argument("--block-size", type=int, metavar="N", help="tokens a block")
     command.add_argument("--causal", action=BooleanOptionalAction, help="hide future tokens")
     command.add_argument("--heads", type=int, metavar="N", help="default: 16 on a GPU, else 2")
+    command.add_argument("--layer", type=int, metavar="N", help="of a file with several patterns")
+    command.add_argument("--head", type=int, metavar="N", help="of a file with several patterns")
+    command.add_argument("--unit", choices=["blocks", "tokens"], help="of a mask file's entries")
 
 
 def _add_workload(command: ArgumentParser, backward_help: str) -> None:
@@ -70,7 +75,7 @@ def parser() -> ArgumentParser:
     _add_pattern(verify)
     _add_workload(verify, "check the gradients too (default: yes)")
     bench = add("bench", "time a pattern against dense attention")
-    _add_pattern(bench, default=commands.BENCH_PRESET)
+    _add_pattern(bench, default=BENCH_PRESET)
     _add_workload(bench, "time forward and backward together (default: no)")
     bench.add_argument("--suite", action="store_true", help="run the fixed suite; needs a GPU")
     bench.add_argument(
@@ -87,5 +92,17 @@ def parser() -> ArgumentParser:
     )
     bench.add_argument(
         "--record", type=Path, metavar="PATH", help="add the suite and sweeps to this recording"
+    )
+    writer = subcommands.add_parser("convert", help="write another format", allow_abbrev=False)
+    writer.set_defaults(run=convert)
+    _add_pattern(writer)
+    writer.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help=", ".join(EXTENSIONS)
+    )
+    writer.add_argument("--tokens", action="store_true", help="write the token mask")
+    writer.add_argument("--flex", action="store_true", help="write .py for FlexAttention")
+    writer.add_argument("--lossy", action="store_true", help="allow a file that means other pairs")
+    subcommands.add_parser("schema", help="print the spec's JSON Schema").set_defaults(
+        run=commands.schema
     )
     return top

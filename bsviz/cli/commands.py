@@ -1,6 +1,5 @@
 """What each command does. torch is imported only by those that need it."""
 
-import os
 import sys
 from argparse import Namespace
 from dataclasses import asdict, fields, replace
@@ -10,38 +9,21 @@ from bsviz.analysis.reach import reach
 from bsviz.analysis.warnings import warnings_for
 from bsviz.analysis.work import work
 from bsviz.cli import output, speed
+from bsviz.cli.source import chosen_pattern, given
 from bsviz.compute.records import MISMATCH, Workload, usual_workload
 from bsviz.errors import PatternError
-from bsviz.formats import load
-from bsviz.pattern import PRESETS, Pattern, preset
-from bsviz.pattern.presets import preset_key
+from bsviz.formats.exports import json_schema
+from bsviz.pattern import Pattern
 
 MISMATCH_STATUS = 1
-BENCH_PRESET = "bigbird"
-
-
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-
-def _pattern(arguments: Namespace) -> Pattern:
-    overrides = _given(arguments, "seq_len", "block_size", "causal")
-    name = arguments.file
-    if name is None:
-        return preset(BENCH_PRESET, **overrides)
-    if preset_key(name) in PRESETS and not os.path.isfile(name):
-        return preset(name, **overrides)
-    if not os.path.exists(name):
-        raise PatternError(f"{name} is neither a file nor a preset ({', '.join(PRESETS)}).")
-    return load(name, **overrides)
 
 
 def _workload(arguments: Namespace, backward: bool) -> Workload:
     import torch
 
     usual = usual_workload(torch.cuda.is_available() and arguments.backend != "interpreter")
-    given = _given(arguments, *(field.name for field in fields(Workload)))
-    return replace(replace(usual, backward=backward), **given)
+    chosen = given(arguments, *(field.name for field in fields(Workload)))
+    return replace(replace(usual, backward=backward), **chosen)
 
 
 def _identity(pattern: Pattern) -> dict[str, Any]:
@@ -49,7 +31,7 @@ def _identity(pattern: Pattern) -> dict[str, Any]:
 
 
 def stats(arguments: Namespace) -> int:
-    pattern = _pattern(arguments)
+    pattern = chosen_pattern(arguments)
     figures = _identity(pattern) | asdict(work(pattern)) | asdict(reach(pattern))
     warnings = warnings_for(pattern)
     if arguments.json:
@@ -62,7 +44,7 @@ def stats(arguments: Namespace) -> int:
 
 
 def verify(arguments: Namespace) -> int:
-    pattern = _pattern(arguments)
+    pattern = chosen_pattern(arguments)
     from bsviz.compute.verify import verify
 
     result = verify(pattern, _workload(arguments, backward=True))
@@ -82,12 +64,12 @@ def _mismatch(where: str = "") -> int:
 
 
 def bench(arguments: Namespace) -> int:
-    fixed = _given(arguments, "file", "seq_len", "block_size", "causal", "head_size", "backward")
+    fixed = given(arguments, "file", "seq_len", "block_size", "causal", "head_size", "backward")
     if arguments.suite and not arguments.sweep and fixed:
         raise PatternError(f"--suite has its own patterns and sizes; leave out {', '.join(fixed)}.")
-    if not (arguments.suite or arguments.sweep) and _given(arguments, "flex", "record"):
+    if not (arguments.suite or arguments.sweep) and given(arguments, "flex", "record"):
         raise PatternError("--flex and --record go with --suite or --sweep.")
-    pattern = _pattern(arguments)
+    pattern = chosen_pattern(arguments)
     workload = _workload(arguments, backward=False)
     if arguments.suite or arguments.sweep:
         return 0 if speed.run(arguments, pattern, workload) else _mismatch()
@@ -100,3 +82,8 @@ def bench(arguments: Namespace) -> int:
     else:
         output.print_benchmark(pattern, result)
     return _mismatch() if result.not_measured.get("sparse") == MISMATCH else 0
+
+
+def schema(arguments: Namespace) -> int:
+    print(json_schema(), end="")
+    return 0

@@ -41,7 +41,14 @@ def png(image: Image.Image) -> bytes:
     return data.getvalue()
 
 
-def _grid(owners: Owners, colours: list[str], left: int, top: int) -> go.Heatmap | go.Image:
+def pattern_png(pattern: Pattern, owners: Owners, pixels: int = 1024) -> bytes:
+    """About `pixels` wide, with every block a whole number of pixels."""
+    image = picture(owners, style.owner_colours(len(pattern.rules)), pixels)
+    side = image.width * max(1, round(pixels / image.width))
+    return png(image.resize((side, side), Image.Resampling.NEAREST))
+
+
+def grid(owners: Owners, colours: list[str], left: int, top: int) -> go.Heatmap | go.Image:
     side = max(owners.shape)
     if side > MOST_DRAWN_CELLS:
         size = cell_size(side, MOST_PIXELS)
@@ -83,7 +90,7 @@ def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int]) -> 
     count, colours = pattern.blocks, style.owner_colours(len(pattern.rules))
     labels = owner_labels(pattern)
     figure = style.matrix("block", range(count), range(count), 600)
-    figure.add_trace(_grid(owners, colours, 0, 0))
+    figure.add_trace(grid(owners, colours, 0, 0))
     for index in range(len(pattern.rules) + bool(pattern.add_blocks)):
         figure.add_trace(style.legend_entry(labels[index], colours[index]))
 
@@ -120,4 +127,4 @@ def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int]) -> 
 def token_heatmap(pattern: Pattern, detail: BlockDetail) -> go.Figure:
     figure = style.matrix("token", detail.queries, detail.keys, 380)
     colours = style.owner_colours(len(pattern.rules))
-    return figure.add_trace(_grid(detail.owners, colours, detail.keys.start, detail.queries.start))
+    return figure.add_trace(grid(detail.owners, colours, detail.keys.start, detail.queries.start))

@@ -1,5 +1,5 @@
-"""Patterns from files."""
+"""Patterns from and to files, links and code."""
 
-from bsviz.formats.files import load, read
+from bsviz.formats.files import load, load_stack, read
 
-__all__ = ["load", "read"]
+__all__ = ["load", "load_stack", "read"]

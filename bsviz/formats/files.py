@@ -5,28 +5,87 @@ from pathlib import Path
 from typing import Any
 
 from bsviz.errors import PatternError
-from bsviz.formats import json_text, text
-from bsviz.pattern import Pattern
+from bsviz.formats import arrays, deepspeed, json_text, table, text
+from bsviz.formats.reading import Reading, Request
+from bsviz.pattern import Pattern, Stack
 
-MAX_FILE_BYTES = 64 * 2**20
+MAX_FILE_BYTES = 128 * 2**20
+_NEVER_READ = {
+    b"PK\x03\x04": "a zip archive (.npz, .xlsx or .pt)",
+    b"\x80": "a pickle",
+    b"\x89PNG": "a picture",
+}
 
 
-def load(path: str | os.PathLike[str], **overrides: Any) -> Pattern:
-    """Reads a JSON spec. `overrides`, such as `seq_len`, supply or replace its fields."""
+def load(
+    path: str | os.PathLike[str],
+    *,
+    heads: int | None = None,
+    unit: str | None = None,
+    layer: int | None = None,
+    head: int | None = None,
+    **overrides: Any,
+) -> Pattern:
+    """Reads a spec, a DeepSpeed config or a mask. `overrides`, such as `seq_len`, supply or replace
+    spec fields. `layer` and `head` choose from a file with several patterns."""
+    return read_path(path, Request(overrides, heads=heads, unit=unit)).pattern(layer, head)
+
+
+def load_stack(
+    path: str | os.PathLike[str],
+    *,
+    heads: int | None = None,
+    unit: str | None = None,
+    **overrides: Any,
+) -> Stack:
+    """Like `load`, with every layer and head. With `heads`, each layer lists exactly that many."""
+    return read_path(path, Request(overrides, heads=heads, unit=unit)).stack
+
+
+def read_path(path: str | os.PathLike[str], request: Request) -> Reading:
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise PatternError(f"{path}: cannot be read ({error.strerror}).") from None
-    return read(data, str(path), **overrides)
+    return read(data, str(path), request)
 
 
-def read(data: bytes, name: str, **overrides: Any) -> Pattern:
-    """Like `load`, for a file's contents. Errors begin with `name`."""
+def read(data: bytes, name: str, request: Request | None = None) -> Reading:
+    """The contents decide the format. Errors begin with `name`."""
+    request = request or Request()
     try:
-        if len(data) > MAX_FILE_BYTES:
-            raise PatternError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        spec = json_text.parse(text.decode(data))
-        return Pattern.from_dict(spec | overrides if isinstance(spec, dict) else spec)
+        reading = _read(data, name, request)
+        if request.heads is None:
+            return reading
+        layers = reading.stack.layers
+        if (most := max(map(len, layers))) > request.heads:
+            raise PatternError(f"it has patterns for {most} heads, but heads is {request.heads}.")
+        filled = [[heads[at % len(heads)] for at in range(request.heads)] for heads in layers]
+        return Reading(Stack(filled), reading.notes)
     except PatternError as error:
         raise PatternError(f"{name}: {error}") from None
+
+
+def _read(data: bytes, name: str, request: Request) -> Reading:
+    if len(data) > MAX_FILE_BYTES:
+        raise PatternError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
+    for signature, kind in _NEVER_READ.items():
+        if data.startswith(signature):
+            raise PatternError(f"it looks like {kind}, which is not read; use .json, .npy or .csv.")
+    if data.startswith(arrays.NPY_SIGNATURE) or name.lower().endswith(".npy"):
+        return arrays.from_masks(arrays.parse_npy(data), request)
+    contents = text.decode(data)
+    start = contents.lstrip()
+    if not start.startswith(("{", '"sparse_attention"')) and not name.lower().endswith(".json"):
+        return arrays.from_masks(table.parse(contents), request)
+
+    value = json_text.parse(deepspeed.as_json(contents))
+    if isinstance(value, list):
+        return arrays.from_masks(value, request)
+    if isinstance(value, dict) and ("kind" in value or "layers" in value):
+        return Reading(Stack.from_dict(value, **request.overrides))
+    if isinstance(value, dict) and deepspeed.is_config(value):
+        return deepspeed.from_config(value, request)
+    spec = value | request.overrides if isinstance(value, dict) else value
+    return Reading(Stack([[Pattern.from_dict(spec)]]))

@@ -2,5 +2,6 @@
 
 from bsviz.pattern.pattern import Pattern
 from bsviz.pattern.presets import PRESETS, preset
+from bsviz.pattern.stack import Stack
 
-__all__ = ["PRESETS", "Pattern", "preset"]
+__all__ = ["PRESETS", "Pattern", "Stack", "preset"]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from bsviz.pattern.rules import RULE_TYPES, Realised
@@ -45,24 +45,26 @@ def suggestion(word: Any, choices: Iterable[str]) -> str:
     return f'did you mean "{close[0]}"?' if close else f"use one of {', '.join(choices)}"
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError, model: type[BaseModel] = Spec) -> str:
     # A misspelt field is also a missing one, and the misspelling is the better clue.
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    sentences = [_sentence(problem) for problem in problems[:_MOST_PROBLEMS]]
+    sentences = [_sentence(problem, model) for problem in problems[:_MOST_PROBLEMS]]
     if len(problems) > _MOST_PROBLEMS:
         sentences.append(f"({len(problems) - _MOST_PROBLEMS:,} more)")
     return " ".join(text if text[-1] in "?)" else text + "." for text in sentences)
 
 
-def _sentence(problem: ErrorDetails) -> str:
+def _sentence(problem: ErrorDetails, model: type[BaseModel]) -> str:
     steps, kind, context = list(problem["loc"]), problem["type"], problem.get("ctx", {})
-    fields = Spec.model_fields
+    fields = model.model_fields
     if len(steps) > 2 and steps[0] == "rules":
         # pydantic puts the rule's type into the path, where the user wrote nothing.
         fields = RULE_TYPES[str(steps.pop(2))].model_fields
         if "realised" in steps[:-1]:
             fields = Realised.model_fields
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.60}" for step in steps)[1:]
+    place = "".join(
+        f"[{step}]" if isinstance(step, int) else f".{str(step)[:60]}" for step in steps
+    )[1:]
 
     if kind == "value_error":
         return f"{place} {context['error']}".strip()

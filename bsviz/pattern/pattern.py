@@ -85,11 +85,16 @@ class Pattern(Spec):
 
     def to_dict(self) -> dict[str, Any]:
         """The spec as JSON values, with each `random` rule's realised blocks."""
-        spec = self.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)
+        spec = self.brief()
         for rule, written in zip(self.rules, spec["rules"], strict=True):
             if isinstance(rule, Random):
                 blocks = draws.realised_blocks(self, rule).tolist()
                 written["realised"] = {"digest": self.draw_digest(rule), "blocks": blocks}
+        return spec
+
+    def brief(self) -> dict[str, Any]:
+        """The spec without the draws that follow from it, for links and code."""
+        spec = self.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)
         if self.metadata is not None:
             spec["metadata"] = json.loads(json.dumps(self.metadata))
         return spec

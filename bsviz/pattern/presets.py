@@ -1,61 +1,248 @@
 """Named starting points. A preset's name and meaning are permanent."""
 
+import itertools
+import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from bsviz.errors import PatternError
+from bsviz.pattern import rules as r
 from bsviz.pattern.messages import shown, suggestion
 from bsviz.pattern.pattern import Pattern
 from bsviz.pattern.rule import Rule
-from bsviz.pattern.rules import Columns, Dense, Global, Random, Window
 
 
 @dataclass(frozen=True)
 class Preset:
     title: str
     idea: str
-    rules: tuple[Rule, ...]
+    """Two sentences."""
+    source: str
+    rules: Callable[[int], list[Rule]]
+    """For a length in tokens."""
     causal: bool = False
+    fidelity: Literal["exact", "block cover", "analogue"] = "exact"
+    seq_len: int = 4096
+    block_size: int = 64
+    documents: Callable[[int], list[int] | None] = lambda length: None
 
+
+def _tokens(radius: int, dilation: int = 1) -> Rule:
+    return r.Window(unit="tokens", radius=radius, dilation=dilation)
+
+
+def _strided(length: int) -> list[Rule]:
+    stride = 1 << length.bit_length() // 2
+    return [_tokens(stride), r.Diagonals(unit="tokens", stride=stride)]
+
+
+def _four_documents(length: int) -> list[int]:
+    ends = sorted({length * tenths // 10 for tenths in (0, 2, 6, 7, 10)})
+    return [end - start for start, end in itertools.pairwise(ends)]
+
+
+def _chunk(length: int) -> int:
+    return max(2, length // 16 * 2)
+
+
+_FIRST_TOKEN = r.Global(unit="tokens", positions=(0,))
+_TEXTBOOK = "A textbook shape"
 
 PRESETS = {
     "window-stripes-globals": Preset(
         "Window + stripes + globals",
-        "A causal window for nearby text, every eighth key block for the distant past, and two "
-        "leading blocks that every query sees.",
-        (Window(radius=3), Columns(stride=8), Global(positions=(0, 1))),
+        "A causal window covers nearby text, every eighth column the distant past, and two leading "
+        "blocks are seen by all. It looks sparse, but the stripes keep its cost quadratic.",
+        _TEXTBOOK,
+        lambda n: [r.Window(radius=3), r.Columns(stride=8), r.Global(positions=(0, 1))],
         causal=True,
     ),
     "bigbird": Preset(
         "BigBird",
-        "A three-block window, global first and last blocks, and three random blocks a row "
-        "(Zaheer et al., 2020).",
-        (Window(radius=1), Global(positions=(0, -1)), Random(per_row=3)),
+        "A three-block window, global first and last blocks, and three random blocks a row. Any two "
+        "tokens are two hops apart at most, at a linear cost.",
+        "Zaheer et al., 2020",
+        lambda n: [r.Window(radius=1), r.Global(positions=(0, -1)), r.Random(per_row=3)],
     ),
     "tridiagonal": Preset(
         "Tridiagonal",
-        "Each block attends itself and its two neighbours, so news travels one block a layer.",
-        (Window(radius=1),),
+        "Each block attends itself and its two neighbours. News travels one block a layer.",
+        _TEXTBOOK,
+        lambda n: [r.Window(radius=1)],
     ),
     "diagonal": Preset(
         "Diagonal",
         "Each block attends only itself. It is cheap, and nothing ever crosses between blocks.",
-        (Window(radius=0),),
+        _TEXTBOOK,
+        lambda n: [r.Window(radius=0)],
     ),
-    "dense": Preset("Dense", "Every query attends every key: ordinary attention.", (Dense(),)),
+    "dense": Preset(
+        "Dense",
+        "Every query attends every key. This is the ordinary attention that the others thin out.",
+        "Vaswani et al., 2017",
+        lambda n: [r.Dense()],
+    ),
+    "sparse-transformer-strided": Preset(
+        "Sparse Transformer, strided",
+        "A token sees the last l tokens and every l-th one before, with l a power of two near √n. "
+        "Few pairs are allowed, yet they touch so many blocks that a kernel can skip little.",
+        "Child et al., 2019",
+        _strided,
+        causal=True,
+    ),
+    "sparse-transformer-fixed": Preset(
+        "Sparse Transformer, fixed",
+        "A token sees its own segment of 128 and the last 32 tokens of each earlier one. Those last "
+        "tokens serve as their segment's summary.",
+        "Child et al., 2019",
+        lambda n: [
+            r.Chunks(unit="tokens", size=128),
+            r.Columns(unit="tokens", stride=128, offset=96, width=32),
+        ],
+        causal=True,
+        block_size=32,
+    ),
+    "longformer": Preset(
+        "Longformer",
+        "Each token sees 256 tokens on either side. The first token is global, as a classifier's is.",
+        "Beltagy et al., 2020",
+        lambda n: [_tokens(256), _FIRST_TOKEN],
+    ),
+    "longformer-dilated": Preset(
+        "Longformer, dilated",
+        "The window takes every second token, and so spans twice as far. Odd and even tokens meet "
+        "only through the global one.",
+        "Beltagy et al., 2020",
+        lambda n: [_tokens(256, dilation=2), _FIRST_TOKEN],
+    ),
+    "streamingllm": Preset(
+        "StreamingLLM",
+        "A decoder keeps its latest 512 tokens and its first four. Those four are sinks: they shorten "
+        "no path, but a trained model collapses without them.",
+        "mit-han-lab/streaming-llm",
+        lambda n: [
+            _tokens(511),
+            r.Global(unit="tokens", positions=(0, 1, 2, 3), direction="columns"),
+        ],
+        causal=True,
+    ),
+    "mistral": Preset(
+        "Mistral",
+        "A token sees the latest 4,096 tokens, itself included. Up to that length it is dense.",
+        "Mistral in transformers",
+        lambda n: [_tokens(4095)],
+        causal=True,
+        seq_len=16_384,
+        block_size=128,
+    ),
+    "gemma-2-local": Preset(
+        "Gemma 2, local layer",
+        "Every other layer has this window of 4,096 tokens. The layers between are dense and causal.",
+        "Gemma 2 in transformers",
+        lambda n: [_tokens(4095)],
+        causal=True,
+        seq_len=8192,
+        block_size=128,
+    ),
+    "gemma-3-local": Preset(
+        "Gemma 3, local layer",
+        "Five layers in six have this window of 1,024 tokens. The sixth is dense and causal.",
+        "Gemma 3's config",
+        lambda n: [_tokens(1023)],
+        causal=True,
+        seq_len=8192,
+        block_size=128,
+    ),
+    "logsparse": Preset(
+        "LogSparse",
+        "A token sees itself and the tokens 1, 2, 4, 8 and so on behind it. Any distance is a short "
+        "sum of those, so paths are logarithmic.",
+        "Li et al., 2019 (from a second-hand description)",
+        lambda n: [r.Powers(unit="tokens")],
+        causal=True,
+    ),
+    "powerattention": Preset(
+        "PowerAttention",
+        "LogSparse's distances, counted in blocks of 256, with a five-block window and a sink. Whole "
+        "blocks make it something that a kernel can profit from.",
+        "PowerAttention's paper, algorithm 1",
+        lambda n: [r.Window(radius=4), r.Powers(), r.Global(positions=(0,), direction="columns")],
+        causal=True,
+        seq_len=16_384,
+        block_size=256,
+    ),
+    "butterfly": Preset(
+        "Butterfly",
+        "Two blocks meet if their numbers differ in one bit. As in a fast Fourier transform, log₂ N "
+        "layers join all N blocks.",
+        "HazyResearch/fly",
+        lambda n: [r.Butterfly()],
+    ),
+    "shifted-windows": Preset(
+        "Shifted windows",
+        "Tokens attend within chunks of an eighth of the length, moved here by half a chunk. Swin "
+        "alternates this with unmoved chunks, on a 2-D grid, so that news crosses their borders.",
+        "Swin Transformer",
+        lambda n: [r.Chunks(unit="tokens", size=_chunk(n), shift=_chunk(n) // 2)],
+        fidelity="analogue",
+    ),
+    "prefix-lm": Preset(
+        "Prefix-LM",
+        "The prompt, here the first quarter, attends itself both ways. What follows is causal.",
+        "attention-gym",
+        lambda n: [r.Prefix(unit="tokens", size=n // 4)],
+    ),
+    "packed-documents": Preset(
+        "Packed documents",
+        "Four documents share one sequence, and each is causal within itself. Nothing crosses between "
+        "them, so a kernel can skip the rest.",
+        "attention-gym",
+        lambda n: [r.Dense()],
+        causal=True,
+        documents=_four_documents,
+    ),
+    "neighborhood": Preset(
+        "2-D neighbourhood",
+        "The tokens are a square image, and each sees the 7×7 patch around it. NATTEN slides the patch "
+        "inward at the borders, where this one is cut off.",
+        "NATTEN",
+        lambda n: [r.Neighborhood(unit="tokens", width=math.isqrt(n), radius=3)],
+        fidelity="analogue",
+    ),
 }
 
 
 def preset_key(name: str) -> str:
     """Lets "Window + stripes + globals" and "window_stripes_globals" name the same preset."""
-    return re.sub(r"[ _+-]+", "-", name.strip().lower())
+    return re.sub(r"[ _+,-]+", "-", name.strip().lower())
 
 
-def preset(name: str, seq_len: int = 4096, block_size: int = 64, **fields: Any) -> Pattern:
-    """A named pattern. Further spec fields, such as `causal`, override the preset's own."""
+def preset(
+    name: str, seq_len: int | None = None, block_size: int | None = None, **fields: Any
+) -> Pattern:
+    """A named pattern, at its usual size unless one is given. Further spec fields, such as
+    `causal`, override the preset's own."""
     found = PRESETS.get(preset_key(str(name)))
     if found is None:
         raise PatternError(f"There is no preset {shown(name)}; {suggestion(name, PRESETS)}")
-    own = {"name": found.title, "causal": found.causal, "rules": found.rules}
-    return Pattern(seq_len=seq_len, block_size=block_size, **(own | fields))
+    empty = Pattern(
+        name=found.title,
+        seq_len=found.seq_len if seq_len is None else seq_len,
+        block_size=found.block_size if block_size is None else block_size,
+        causal=found.causal,
+    )
+    own = {"rules": found.rules(empty.seq_len), "documents": found.documents(empty.seq_len)}
+    return empty.replace(**own | fields)
+
+
+def preset_of(pattern: Pattern) -> str | None:
+    """The preset whose rules and documents the pattern has; by name, where several have them."""
+    alike = [
+        name
+        for name, found in PRESETS.items()
+        if list(pattern.rules) == found.rules(pattern.seq_len)
+        and list(pattern.documents or ()) == (found.documents(pattern.seq_len) or [])
+    ]
+    return min(alike, key=lambda name: PRESETS[name].title != pattern.name, default=None)

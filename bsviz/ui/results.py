@@ -9,6 +9,7 @@ from bsviz.analysis import work as counting
 from bsviz.analysis.owners import Owners, block_owners
 from bsviz.analysis.warnings import warnings_for
 from bsviz.cache import SizedCache
+from bsviz.figures.blocks import pattern_png
 from bsviz.jobs.lane import Lane
 from bsviz.pattern import Pattern
 from bsviz.ui import waiting
@@ -19,6 +20,7 @@ _MOST_NODES_IN_SERVER = 512
 _works: SizedCache[counting.Work] = SizedCache(lambda work: 0, max_bytes=0, max_entries=1024)
 _warnings: SizedCache[list[str]] = SizedCache(lambda warnings: 0, max_bytes=0)
 _owners: SizedCache[Owners] = SizedCache(lambda owners: owners.nbytes, max_bytes=2**28)
+_thumbnails: SizedCache[bytes] = SizedCache(len, max_bytes=2**24)
 _hops: SizedCache[hop_map.HopMap] = SizedCache(lambda hops: hops.worst.nbytes, max_bytes=2**26)
 
 
@@ -40,11 +42,20 @@ def owners(pattern: Pattern) -> Owners:
     return _owners.get((pattern.digest, pattern.rules), lambda: block_owners(pattern))
 
 
+def thumbnail(pattern: Pattern) -> bytes:
+    key = pattern.digest, pattern.rules
+    return _thumbnails.get(key, lambda: pattern_png(pattern, owners(pattern), 256))
+
+
+def reach_is_quick(pattern: Pattern) -> bool:
+    return pattern.seq_len <= _MOST_NODES_IN_SERVER * reach.node_size(pattern)[0]
+
+
 def hops(pattern: Pattern) -> hop_map.HopMap:
     """Waits, with a progress bar, if the graph is large."""
 
     def build() -> hop_map.HopMap:
-        if pattern.seq_len <= _MOST_NODES_IN_SERVER * reach.node_size(pattern)[0]:
+        if reach_is_quick(pattern):
             return hop_map.hop_map(pattern)
         lane = _analysis_lane()
         digest, job = st.session_state.get("hop_job", (None, None))

@@ -47,7 +47,9 @@ def start(key: str, function: str, pattern: Pattern, *settings: Any) -> None:
     st.session_state[f"{key}_pending"] = Run(pattern, settings, job)
 
 
-def latest(key: str, pattern: Pattern, *settings: Any) -> tuple[Pattern, Any] | None:
+def latest(
+    key: str, pattern: Pattern, *settings: Any, keep_stale: bool = True
+) -> tuple[Pattern, Any] | None:
     """Waits for the visitor's job, and gives the last good result with the pattern it is for."""
     with st.container():
         if pending := st.session_state.get(f"{key}_pending"):
@@ -61,6 +63,8 @@ def latest(key: str, pattern: Pattern, *settings: Any) -> tuple[Pattern, Any] | 
                 st.session_state[f"{key}_done"] = pending
         done: Run | None = st.session_state.get(f"{key}_done")
         if done is None or done.job.outcome is None:
+            return None
+        if not keep_stale and (done.pattern.digest, done.settings) != (pattern.digest, settings):
             return None
         if done.pattern.digest != pattern.digest:
             _stale("the pattern has")

@@ -4,13 +4,17 @@ from pathlib import Path
 
 import streamlit as st
 
-from bsviz.ui import APP_DIRECTORY, sidebar, state, widgets
+from bsviz.ui import APP_DIRECTORY, sidebar, state, upload, widgets
 
 PAGES = {
     "design": ":material/grid_on:",
+    "paint": ":material/brush:",
+    "gallery": ":material/apps:",
     "reach": ":material/route:",
     "kernel": ":material/bolt:",
     "speed": ":material/speed:",
+    "compare": ":material/compare:",
+    "export": ":material/ios_share:",
 }
 
 
@@ -25,10 +29,13 @@ def main() -> None:
         st.Page(page_path(name), title=name.title(), icon=icon) for name, icon in PAGES.items()
     ]
     page = st.navigation(pages, position="top")
+    upload.follow_link()
     with st.sidebar:
         sidebar.show()
     # Always there, so that a message does not shift the page's elements and redraw them.
     with st.empty():
         if problem := state.take_problem():
             widgets.error(f"{problem} The pattern is unchanged.")
+        elif notes := state.take_notes():
+            st.info(widgets.plain(" ".join(notes)), icon=":material/info:")
     page.run()

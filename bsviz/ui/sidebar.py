@@ -1,25 +1,18 @@
 """The controls for the whole pattern: preset, size, causality, name, documents and its file."""
 
-import re
 from typing import Any
 
 import streamlit as st
 
-from bsviz import formats
-from bsviz.errors import PatternError
-from bsviz.pattern import PRESETS, Pattern, preset
-from bsviz.ui import rule_editor, state
+from bsviz.formats.exports import file_stem
+from bsviz.pattern import PRESETS, Pattern, editing, preset
+from bsviz.pattern.presets import preset_of
+from bsviz.ui import rule_editor, state, upload
 
 
 def _field(name: str) -> dict[str, Any]:
     value = getattr(state.pattern(), name)
     return state.bound(name, value, lambda new: state.pattern().replace(**{name: new}))
-
-
-def _matching_preset(pattern: Pattern) -> str | None:
-    if pattern.add_blocks or pattern.remove_blocks:
-        return None
-    return next((name for name, found in PRESETS.items() if found.rules == pattern.rules), None)
 
 
 def _from_preset(name: str | None) -> Pattern:
@@ -31,28 +24,21 @@ def _with_documents(text: str) -> Pattern:
     return state.pattern().replace(documents=rule_editor.integers(text, "Documents") or None)
 
 
-def _with_length(seq_len: int) -> Pattern:
-    if state.pattern().documents:
-        raise PatternError(
-            "The documents fix the length; clear them first, under Name and documents."
-        )
-    return state.pattern().replace(seq_len=seq_len)
-
-
-def _upload() -> None:
-    if file := st.session_state[f"upload_{st.session_state.get('uploads', 0)}"]:
-        state.change(lambda: formats.read(file.getvalue(), file.name))
-        # A new key empties the widget, so that the same file can be chosen again.
-        st.session_state.uploads = st.session_state.get("uploads", 0) + 1
-
-
-def file_stem(pattern: Pattern) -> str:
-    return re.sub(r"\W+", "-", pattern.name.lower()).strip("-")[:60] or "pattern"
+def _resized(seq_len: int | None = None, block_size: int | None = None) -> Pattern:
+    current = state.pattern()
+    resized, note = editing.resize(
+        current,
+        current.seq_len if seq_len is None else seq_len,
+        current.block_size if block_size is None else block_size,
+    )
+    if note:
+        state.note(f"{note} Undo brings back what you had.")
+    return resized
 
 
 def show() -> None:
     pattern = state.pattern()
-    match = _matching_preset(pattern)
+    history, match = state.history(), preset_of(pattern)
     st.selectbox(
         "Preset",
         list(PRESETS),
@@ -60,17 +46,22 @@ def show() -> None:
         format_func=lambda name: PRESETS[name].title,
         placeholder="Your own pattern",
         help=PRESETS[match].idea if match else "Choosing a preset replaces the rules.",
-        **state.bound("preset", match, _from_preset),
+        **state.bound("preset", match, _from_preset, state.replace_with),
     )
     with st.container(horizontal=True, wrap=False):
         st.number_input(
             "Tokens",
             step=512,
             help="The sequence's length.",
-            **state.bound("seq_len", pattern.seq_len, _with_length),
+            **state.bound("seq_len", pattern.seq_len, _resized),
         )
         block_help = "Tokens along a block's side. A kernel skips whole blocks, never single pairs."
-        st.number_input("Block size", step=16, help=block_help, **_field("block_size"))
+        st.number_input(
+            "Block size",
+            step=16,
+            help=block_help,
+            **state.bound("block_size", pattern.block_size, lambda size: _resized(block_size=size)),
+        )
     st.toggle(
         "Causal", help="No token may attend a later one, as in a decoder.", **_field("causal")
     )
@@ -86,9 +77,13 @@ def show() -> None:
             "Attention never crosses between them.",
             **state.bound("documents", rule_editor.listed(pattern.documents), _with_documents),
         )
+    with st.container(horizontal=True, wrap=False):
+        # Never disabled: a stroke on the canvas does not redraw the sidebar.
+        st.button("Undo", "undo", on_click=history.undo, icon=":material/undo:", width="stretch")
+        st.button("Redo", "redo", on_click=history.redo, icon=":material/redo:", width="stretch")
     st.download_button(
         "Download JSON",
-        pattern.to_json,
+        lambda: history.current.to_json(),
         f"{file_stem(pattern)}.json",
         "application/json",
         on_click="ignore",
@@ -96,5 +91,4 @@ def show() -> None:
         width="stretch",
     )
     with st.expander("Upload", icon=":material/upload:"):
-        key = f"upload_{st.session_state.get('uploads', 0)}"
-        st.file_uploader("A pattern as JSON", key=key, on_change=_upload)
+        upload.show()

@@ -12,13 +12,17 @@ from bsviz.speed.records import DENSE, Breakdown, Point, Sweep
 from bsviz.ui import widgets
 
 
+def _sizes(point: Point) -> str:
+    return f"{point.seq_len:,} tokens" if point.seq_len else "see the table"
+
+
 def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
     pattern = Pattern.from_dict(result.spec)
     name = widgets.plain(f"“{pattern.name or 'Unnamed pattern'}”")
     what = f"{name}: {summaries.pattern_size(pattern)}"
     where = widgets.plain(f"{summaries.workload(point.workload)}. {result.stamp}.")
     is_own = isinstance(result, Breakdown) or result.kind == "length"
-    what = what if is_own else f"random patterns modelled on {name}"
+    what = what if is_own else f"random patterns modelled on {name}: {_sizes(point)}"
     if recorded:
         st.info(
             f"**A recording, not your pattern.** It is for {what}.  \n{where}",

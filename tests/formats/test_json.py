@@ -14,7 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_any_editor_s_encoding_gives_the_same_pattern(encoding, newline):
     text = PATTERN.to_json().replace("\\u00f6\\u00df", "öß").replace("\n", newline)
-    assert read(text.encode(encoding), "p.json") == PATTERN
+    assert read(text.encode(encoding), "p.json").pattern() == PATTERN
 
 
 @pytest.mark.parametrize(

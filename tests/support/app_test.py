@@ -3,13 +3,14 @@
 from streamlit.testing.v1 import AppTest
 
 from bsviz.ui.shell import page_path
+from bsviz.ui.state import History
 
 
 def open_app(page=None, pattern=None, query=None):
     # app.py only builds an st.App, which AppTest would not draw.
     app = AppTest.from_string("from bsviz.ui.shell import main\nmain()", default_timeout=300)
     if pattern is not None:
-        app.session_state.pattern = pattern
+        app.session_state.history = History(pattern)
     app.query_params.update(query or {})
     app.run()
     return visit(app, page) if page else checked(app)

@@ -2,6 +2,8 @@
 
 import json
 
+from bsviz.formats import links
+
 
 def settle(page):
     page.wait_for_timeout(300)
@@ -44,4 +46,17 @@ def upload(page, name, data):
         page.locator("summary").filter(has_text="Upload").click()
     file = {"name": name, "mimeType": "application/octet-stream", "buffer": data}
     page.locator("input[type=file]").set_input_files(file)
+    settle(page)
+
+
+def block_position(page, query, key, side):
+    box = page.locator("canvas[role=application]").bounding_box()
+    return box["x"] + box["width"] * (key + 0.5) / side, box["y"] + box["height"] * (
+        query + 0.5
+    ) / side
+
+
+def open_painter(page, address, pattern):
+    page.goto(f"{address}/paint?{links.PARAMETER}={links.encode(pattern)}")
+    page.locator("canvas[data-pending='0']").wait_for()
     settle(page)

@@ -1,0 +1,35 @@
+"""From the FILE argument and its flags to patterns."""
+
+import os
+import sys
+from argparse import Namespace
+from typing import Any
+
+from bsviz.errors import PatternError
+from bsviz.formats.files import read_path
+from bsviz.formats.reading import Reading, Request
+from bsviz.pattern import PRESETS, Pattern, Stack, preset
+from bsviz.pattern.messages import suggestion
+from bsviz.pattern.presets import preset_key
+
+BENCH_PRESET = "bigbird"
+
+
+def given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def reading_of(arguments: Namespace) -> Reading:
+    overrides, name = given(arguments, "seq_len", "block_size", "causal"), arguments.file
+    if name is None or (preset_key(name) in PRESETS and not os.path.isfile(name)):
+        return Reading(Stack([[preset(name or BENCH_PRESET, **overrides)]]))
+    if not os.path.exists(name):
+        raise PatternError(f"{name} is neither a file nor a preset; {suggestion(name, PRESETS)}")
+    reading = read_path(name, Request(overrides, heads=arguments.heads, unit=arguments.unit))
+    for note in reading.notes:
+        print(f"bsviz: note: {note}", file=sys.stderr)
+    return reading
+
+
+def chosen_pattern(arguments: Namespace, reading: Reading | None = None) -> Pattern:
+    return (reading or reading_of(arguments)).pattern(arguments.layer, arguments.head)

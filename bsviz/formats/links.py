@@ -1,0 +1,41 @@
+"""A pattern as a URL's query parameter: "1." and the URL-safe base64 of its zlib-packed spec."""
+
+import base64
+import json
+import zlib
+
+from bsviz.errors import PatternError
+from bsviz.formats import json_text, text
+from bsviz.pattern import Pattern
+
+PARAMETER = "pattern"
+MAX_LENGTH = 8000
+"""Of the links that are made. Proxies and chat programs often cut longer ones."""
+_PREFIX = "1."
+_MAX_SPEC_BYTES = 2**22
+
+
+def encode(pattern: Pattern) -> str | None:
+    """None if the link would be too long."""
+    spec = json.dumps(pattern.brief(), separators=(",", ":")).encode()
+    code = _PREFIX + base64.urlsafe_b64encode(zlib.compress(spec)).decode().rstrip("=")
+    return code if len(code) <= MAX_LENGTH and len(spec) <= _MAX_SPEC_BYTES else None
+
+
+def decode(code: str) -> Pattern:
+    if not code.startswith(_PREFIX):
+        raise PatternError("The link is not one of this bsviz's; it may come from a later version.")
+    stream = zlib.decompressobj()
+    try:
+        packed = base64.urlsafe_b64decode(code.removeprefix(_PREFIX) + "==")
+        spec = stream.decompress(packed, _MAX_SPEC_BYTES + 1)
+    except (ValueError, zlib.error):
+        spec = b""
+    if not stream.eof:
+        raise PatternError(
+            "The link is cut off, damaged or too large; ask for it again, or for the file."
+        )
+    try:
+        return Pattern.from_dict(json_text.parse(text.decode(spec)))
+    except PatternError as error:
+        raise PatternError(f"The link holds no valid pattern: {error}") from None

@@ -1,0 +1,75 @@
+"""Patterns for the layers and heads of a model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from bsviz.errors import PatternError
+from bsviz.pattern.limits import MAX_STACK_PATTERNS
+from bsviz.pattern.messages import shown, suggestion
+from bsviz.pattern.pattern import Pattern, require_pattern
+from bsviz.pattern.spec import VERSION
+
+_FIELDS = ("version", "kind", "layers")
+
+
+@dataclass(frozen=True, init=False)
+class Stack:
+    """`layers[l][h]` is the pattern of head h in layer l. Both lists repeat as often as needed."""
+
+    layers: tuple[tuple[Pattern, ...], ...]
+
+    def __init__(self, layers: Sequence[Sequence[Pattern]]) -> None:
+        _check_shape(layers)
+        object.__setattr__(self, "layers", tuple(tuple(map(require_pattern, h)) for h in layers))
+        lengths = sorted({pattern.seq_len for heads in self.layers for pattern in heads})
+        if len(lengths) > 1:
+            raise PatternError(f"A stack's patterns must share one seq_len, but have {lengths}.")
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any], **overrides: Any) -> Self:
+        """`overrides` supply or replace fields of every pattern."""
+        for name in spec:
+            if name not in _FIELDS:
+                raise PatternError(
+                    f"{shown(name)} is no field of a stack; {suggestion(name, _FIELDS)}"
+                )
+        version = spec.get("version", VERSION)
+        if type(version) is not int or version != VERSION:
+            raise PatternError(
+                f"version is {shown(version)}, but this bsviz reads version {VERSION}."
+            )
+        if spec.get("kind") != "stack":
+            raise PatternError(f'kind must be "stack", not {shown(spec.get("kind"))}.')
+        layers: Any = spec.get("layers")
+        _check_shape(layers)
+
+        def pattern(layer: int, head: int, fields: Any) -> Pattern:
+            try:
+                return Pattern.from_dict(fields | overrides if isinstance(fields, dict) else fields)
+            except PatternError as error:
+                raise PatternError(f"layers[{layer}][{head}]: {error}") from None
+
+        return cls(
+            [[pattern(at, *each) for each in enumerate(heads)] for at, heads in enumerate(layers)]
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        layers = [[pattern.to_dict() for pattern in heads] for heads in self.layers]
+        return {"version": VERSION, "kind": "stack", "layers": layers}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict()) + "\n"
+
+
+def _check_shape(layers: Any) -> None:
+    def is_list(value: Any) -> bool:
+        return isinstance(value, (list, tuple)) and len(value) > 0
+
+    if not is_list(layers) or not all(map(is_list, layers)):
+        raise PatternError(
+            "layers must be a list of lists, each with a pattern for one or more heads."
+        )
+    if sum(map(len, layers)) > MAX_STACK_PATTERNS:
+        raise PatternError(f"A stack holds at most {MAX_STACK_PATTERNS:,} patterns.")

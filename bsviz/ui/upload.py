@@ -1,0 +1,57 @@
+"""Takes a pattern from an uploaded file or from a link."""
+
+import streamlit as st
+
+from bsviz import formats
+from bsviz.formats import links
+from bsviz.formats.reading import Request
+from bsviz.pattern import Pattern
+from bsviz.pattern.limits import MAX_STACK_PATTERNS
+from bsviz.ui import state
+
+
+def _key() -> str:
+    return f"upload_{st.session_state.get('uploads', 0)}"
+
+
+def _read(data: bytes, name: str) -> Pattern:
+    current, layer, head = (
+        state.pattern(),
+        st.session_state.upload_layer,
+        st.session_state.upload_head,
+    )
+    sizes = {"seq_len": current.seq_len, "block_size": current.block_size}
+    request = Request(defaults=sizes, unit=st.session_state.upload_unit, usual_heads=head + 2)
+    reading = formats.read(data, name, request)
+    for note in reading.notes:
+        state.note(note)
+    if not reading.is_single:
+        state.note(f"The file holds several patterns; this is layer {layer}, head {head}.")
+    return reading.pattern(layer, head)
+
+
+def _uploaded() -> None:
+    if file := st.session_state[_key()]:
+        state.replace_with(lambda: _read(file.getvalue(), file.name))
+        # A new key empties the widget, so that the same file can be chosen again.
+        st.session_state.uploads = st.session_state.get("uploads", 0) + 1
+
+
+def show() -> None:
+    st.file_uploader(
+        "A JSON spec, a DeepSpeed config, or a mask as .npy, .csv or .txt",
+        help="A DeepSpeed config takes its length from above, and a mask its block size.",
+        key=_key(),
+        on_change=_uploaded,
+    )
+    st.radio("A mask's entries are", ["blocks", "tokens"], key="upload_unit", horizontal=True)
+    with st.container(horizontal=True, wrap=False):
+        meaning = "Which pattern to take from a file that holds several."
+        st.number_input("Layer", 0, MAX_STACK_PATTERNS - 2, key="upload_layer", help=meaning)
+        st.number_input("Head", 0, MAX_STACK_PATTERNS - 2, key="upload_head", help=meaning)
+
+
+def follow_link() -> None:
+    # The parameter is removed, since it would no longer describe the pattern after an edit.
+    if (code := st.query_params.pop(links.PARAMETER, None)) is not None:
+        state.replace_with(lambda: links.decode(code))

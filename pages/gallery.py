@@ -1,0 +1,37 @@
+"""Start from a published pattern."""
+
+from functools import partial
+
+import streamlit as st
+
+from bsviz.compute import summaries
+from bsviz.pattern import PRESETS, preset
+from bsviz.ui import pins, results, shell, state, widgets
+
+COLUMNS = 4
+widgets.heading(
+    "Gallery",
+    "An **exact** pattern allows the pairs that its source defines. An **analogue** keeps the idea, "
+    "and its card says what differs.",
+)
+for index, (name, found) in enumerate(PRESETS.items()):
+    if index % COLUMNS == 0:
+        columns = st.columns(COLUMNS)
+    pattern = preset(name)
+    with columns[index % COLUMNS].container(border=True, height="stretch", gap="xsmall"):
+        st.image(results.thumbnail(pattern), width="stretch")
+        badge = f":{'green' if found.fidelity == 'exact' else 'orange'}-badge[{found.fidelity}]"
+        st.markdown(f"**{found.title}** {badge}  \n{found.idea}")
+        st.caption(f"{found.source}. Shown with {summaries.pattern_size(pattern)}.")
+        with st.container(horizontal=True, height="stretch", vertical_alignment="bottom"):
+            if st.button("Open", key=f"open_{name}"):
+                state.replace_with(partial(preset, name))
+                st.switch_page(shell.page_path("design"))
+            st.button(
+                "Pinned" if pattern in pins.pinned() else "Pin",
+                key=f"pin_{name}",
+                help="Adds it to the Compare page, which holds four.",
+                disabled=not pins.can_pin(pattern),
+                on_click=pins.pin,
+                args=(pattern,),
+            )

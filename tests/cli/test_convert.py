@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import bsviz
+from bsviz.cli import main
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["p.json", "p.NPY", "p.csv", "p.txt"])
+def test_a_lossless_conversion_reads_back(name):
+    assert main(["convert", "bigbird", "--seq-len", "1024", "-o", name]) == 0
+    assert np.array_equal(bsviz.load(name).token_mask(), bsviz.preset("bigbird", 1024).token_mask())
+
+
+def test_a_conversion_that_changes_the_pairs_needs_lossy(tmp_path, capsys):
+    command = ["convert", "diagonal", "--seq-len", "128", "--causal", "-o", "p.npy"]
+    assert main(command) == 2
+    assert "2 of the blocks are partial" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+    assert main([*command, "--lossy"]) == 0
+    assert np.load("p.npy").shape == (2, 2)
+    assert main([*command, "--tokens"]) == 0
+    assert np.load("p.npy").sum() == 2 * 2080
+
+
+def test_heads_that_differ_become_a_stack(tmp_path):
+    config = '{"different_layout_per_head": true, "num_different_global_patterns": 2}'
+    (tmp_path / "ds.json").write_text(config)
+    command = ["convert", "ds.json", "--seq-len", "128", "--heads", "4", "-o"]
+    assert main([*command, "s.json"]) == 0
+    assert bsviz.load_stack("s.json") == bsviz.load_stack("ds.json", seq_len=128, heads=4)
+    assert main([*command, "s.csv"]) == 2
+    assert main([*command, "s.csv", "--head", "1"]) == 0
+    assert bsviz.load("s.csv").block_mask()[7].tolist() == [0, 0, 1, 0, 1, 1, 1, 1]
+
+
+def test_a_picture_shows_the_blocks():
+    assert main(["convert", "diagonal", "--seq-len", "128", "-o", "p.png"]) == 0
+    opaque = np.array(Image.open("p.png"))[::512, ::512, 3] == 255
+    assert opaque.tolist() == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize("target", ["p.xyz", "missing/p.json"])
+def test_a_bad_target_exits_with_2(target):
+    assert main(["convert", "dense", "-o", target]) == 2

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bsviz
+from bsviz.analysis.overlap import Side, overlap
+from bsviz.pattern.editing import paint, resize, unpainted
+from bsviz.pattern.layout import dense_blocks
+from specs import make, patterns, window
+
+
+@given(patterns(), st.data())
+def test_a_block_toggles_alone_and_toggles_back(pattern, data):
+    pattern = unpainted(pattern)
+    block = data.draw(st.tuples(*[st.integers(0, pattern.blocks - 1)] * 2))
+    expected = pattern.block_mask()
+    was_on = bool(expected[block])
+    expected[block] = not was_on and dense_blocks(pattern)[block]
+    painted = paint(pattern, [block], not was_on)
+    assert np.array_equal(painted.block_mask(), expected)
+    assert paint(painted, [block], was_on) == pattern
+
+
+def test_smaller_blocks_keep_the_painted_tokens_exactly():
+    pattern = make(100, 32, window(3, "tokens"), add_blocks=[[3, 0]], remove_blocks=[[1, 1]])
+    resized, note = resize(pattern, 100, 8)
+    assert np.array_equal(resized.token_mask(), pattern.token_mask())
+    assert note is None
+
+
+def test_what_cannot_be_kept_exactly_is_said():
+    pattern = make(128, 16, add_blocks=[[7, 0], [2, 1]])
+    shorter, note = resize(pattern, 64, 16)
+    assert (shorter.add_blocks, "1 of the painted blocks" in note) == (((2, 1),), True)
+    coarser, note = resize(pattern, 128, 32)
+    assert (coarser.add_blocks, "cover every new block" in note) == (((1, 0), (3, 0)), True)
+
+
+def test_a_preset_scales_with_the_length():
+    resized, _ = resize(bsviz.preset("packed-documents"), 1000, 64)
+    assert resized.documents == (200, 400, 100, 300)
+    with pytest.raises(bsviz.PatternError, match="documents fix the length"):
+        resize(make(10, 4, documents=[5, 5]), 20, 4)
+
+
+@given(patterns(seq_len=50), patterns(seq_len=50))
+def test_the_difference_of_two_patterns_is_exact(first, second):
+    found, mine, theirs = overlap(first, second), first.token_mask(), second.token_mask()
+    counts = (mine & theirs).sum(), (mine & ~theirs).sum(), (theirs & ~mine).sum()
+    assert (found.shared_pairs, found.only_first, found.only_second) == counts
+    size = found.cell_size
+    extra = np.pad(mine & ~theirs, (0, -50 % size)).reshape(len(found.cells), size, -1, size)
+    assert np.array_equal(
+        np.isin(found.cells, [Side.FIRST_MORE, Side.EACH_MORE]), extra.any((1, 3))
+    )

@@ -1,0 +1,58 @@
+import numpy as np
+
+import bsviz
+from app_test import checked, metrics, open_app, page_text, shown_text, visit
+from bsviz.formats import links
+from bsviz.pattern import PRESETS
+from specs import make, window
+
+PAINTED = make(512, 64, window(0), add_blocks=[[7, 0]], name="**Mine**")
+
+
+def test_the_gallery_opens_a_preset_and_undo_brings_the_painting_back():
+    app = open_app("gallery", PAINTED)
+    assert all(found.idea in page_text(app) for found in PRESETS.values())
+    app.button(key="open_butterfly").click().run()
+    assert metrics(app)["Diameter"] == "6"
+    assert "Undo brings it back" in shown_text(app.info)
+    app.button(key="undo").click().run()
+    assert app.session_state.history.current == PAINTED
+
+
+def test_a_shorter_length_says_what_it_dropped():
+    app = open_app(pattern=PAINTED)
+    app.number_input(key="seq_len").set_value(256).run()
+    assert "1 of the painted blocks lay past the new end" in shown_text(app.info)
+
+
+def test_compare_holds_four_and_shows_their_difference_and_times():
+    app = open_app("compare", PAINTED)
+    for radius in (1, 2, 3, 4):
+        app.button(key="pin").click().run()
+        app.number_input(key="rule_0_window_radius").set_value(radius).run()
+    assert checked(app).button(key="pin").disabled
+    assert (
+        "They share **36,864** token pairs. Only A allows **0**, and only B **57,344**"
+        in page_text(app)
+    )
+    assert r"**A** \*\*Mine\*\*" in [each.value for each in app.markdown]
+    for _ in range(2):
+        app.button(key="unpin_C").click().run()
+    app.toggle(key="compare_times").set_value(True).run()
+    app.button(key="measure_pins").click().run()
+    table = checked(app).table[0].value.set_index("Figure")
+    assert table.loc["Active blocks"].tolist() == ["9", "23"]
+    assert all(time.endswith(" ms") for time in table.loc["Measured time"])
+
+
+def test_a_link_restores_the_pattern_and_a_broken_one_changes_nothing():
+    code = open_app("export", PAINTED).code[0].value.partition("?pattern=")[2]
+    assert open_app(query={links.PARAMETER: code}).session_state.history.current == PAINTED
+    app = open_app(pattern=PAINTED, query={links.PARAMETER: code[:-20]})
+    assert "cut off" in shown_text(app.error)
+    assert app.session_state.history.current == PAINTED
+
+
+def test_the_file_is_offered_when_a_link_would_be_too_long():
+    noisy = bsviz.Pattern.from_mask(np.random.default_rng(0).random((300, 300)) < 0.5, 4)
+    assert "Send the file instead" in page_text(visit(open_app(pattern=noisy), "export"))
