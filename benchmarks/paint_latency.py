@@ -14,7 +14,7 @@ import bsviz
 from bsviz.formats import links
 
 STROKES = 25
-# Resolves once the last of the figures that a stroke always changes has been redrawn.
+# Resolves at the first frame in which the counts differ.
 WATCH = """() => {
   const figure = () => document.querySelectorAll("[data-testid=stMetricValue]")[2].textContent
     + document.querySelector("[data-testid=stMetricValue]").textContent;

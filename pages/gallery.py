@@ -12,7 +12,7 @@ COLUMNS = 4
 widgets.heading(
     "Gallery",
     "An **exact** pattern allows the pairs that its source defines. An **analogue** keeps the idea, "
-    "and its card says what differs.",
+    "and its card says what differs. Paler blocks are partial.",
 )
 for index, (name, found) in enumerate(PRESETS.items()):
     if index % COLUMNS == 0:

@@ -11,7 +11,8 @@ from bsviz.analysis.owners import NOBODY, BlockDetail, Owners, owner_labels
 from bsviz.analysis.pooling import cell_size, pool
 from bsviz.figures import style
 from bsviz.pattern import Pattern
-from bsviz.pattern.indices import Indices
+from bsviz.pattern.indices import Indices, Mask
+from bsviz.pattern.layout import State
 from bsviz.pattern.pattern import layout_of
 
 MOST_DRAWN_CELLS = 128
@@ -22,13 +23,17 @@ _MOST_TARGETS = 4096
 _PLOT_PIXELS = 480
 
 
-def picture(owners: Owners, colours: list[str], most_pixels: int = MOST_PIXELS) -> Image.Image:
+def picture(
+    owners: Owners, colours: list[str], most_pixels: int = MOST_PIXELS, partial: Mask | None = None
+) -> Image.Image:
     """A pixel that stands for several entries is the paler, the fewer of them are on."""
     size, on = cell_size(max(owners.shape), most_pixels), owners != NOBODY
     # Read as unsigned, NOBODY is the largest value, so the earliest rule wins a pixel.
     first = pool(np.minimum, owners.view(np.uint8), size)
     sides = [np.diff(np.arange(0, side, size), append=side) for side in owners.shape]
     share = pool(np.add, on, size, np.uint32) / np.outer(*sides)
+    if partial is not None:
+        share -= 0.6 * pool(np.add, partial, size, np.uint32) / np.outer(*sides)
     palette = np.tile(np.array(ImageColor.getrgb(style.GREY), np.uint8), (256, 1))
     palette[: len(colours)] = [ImageColor.getrgb(colour) for colour in colours]
     opacity = np.where(share > 0, 0.25 + 0.75 * share, 0.1)
@@ -42,8 +47,9 @@ def png(image: Image.Image) -> bytes:
 
 
 def pattern_png(pattern: Pattern, owners: Owners, pixels: int = 1024) -> bytes:
-    """About `pixels` wide, with every block a whole number of pixels."""
-    image = picture(owners, style.owner_colours(len(pattern.rules)), pixels)
+    """About `pixels` wide, with every block a whole number of pixels and partial ones paler."""
+    partial = layout_of(pattern).states == State.PARTIAL.value
+    image = picture(owners, style.owner_colours(len(pattern.rules)), pixels, partial)
     side = image.width * max(1, round(pixels / image.width))
     return png(image.resize((side, side), Image.Resampling.NEAREST))
 

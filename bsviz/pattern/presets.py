@@ -86,7 +86,7 @@ PRESETS = {
     ),
     "sparse-transformer-strided": Preset(
         "Sparse Transformer, strided",
-        "A token sees the last l tokens and every l-th one before, with l a power of two near √n. "
+        "A token sees the last s tokens and every s-th one before, with s a power of two near √n. "
         "Few pairs are allowed, yet they touch so many blocks that a kernel can skip little.",
         "Child et al., 2019",
         _strided,
