@@ -35,7 +35,8 @@ def convert(arguments: Namespace) -> int:
     if extension not in EXTENSIONS:
         raise PatternError(f"{target} must end in one of {', '.join(EXTENSIONS)}.")
     reading = reading_of(arguments)
-    if reading.is_single or arguments.layer is not None or arguments.head is not None:
+    chooses = arguments.layer is not None or arguments.head is not None
+    if reading.is_single or chooses:
         data = _contents(chosen_pattern(arguments, reading), extension, arguments)
     elif extension == ".json":
         data = reading.stack.to_json().encode()

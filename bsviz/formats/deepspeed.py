@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, model_validator
 from bsviz.errors import PatternError
 from bsviz.formats.reading import Reading, Request
 from bsviz.pattern import Pattern, Stack, bits, rules
+from bsviz.pattern.limits import MAX_STACK_PATTERNS
 from bsviz.pattern.messages import explain, shown
 from bsviz.pattern.rule import Boolean, Count, Frozen, Rule, Size
 
@@ -197,13 +198,34 @@ def from_config(config: dict[str, Any], request: Request) -> Reading:
             "(heads= in Python)."
         )
     notes = _notes(section, given)
+    origin = {"deepspeed": given, "notes": notes}
     own = {
         "name": f"DeepSpeed {section.mode}",
         "seq_len": seq_len,
         "block_size": section.block,
         "causal": section.attention == "unidirectional",
-        "metadata": {"deepspeed": given, "notes": notes},
     }
     empty = Pattern.from_dict(own | request.overrides)
-    patterns = [empty.replace(rules=_rules(section, empty.blocks, at)) for at in range(head_count)]
+    patterns = [
+        empty.replace(
+            rules=_rules(section, empty.blocks, head),
+            metadata=empty.metadata if "metadata" in request.overrides else origin | {"head": head},
+        )
+        for head in range(head_count)
+    ]
     return Reading(Stack([patterns]), tuple(notes))
+
+
+def rules_at(pattern: Pattern, resized: Pattern) -> list[Rule] | None:
+    """If the pattern's rules are still those of the config that it came from, that config's rules
+    at another size. Some of them list positions that depend on the length."""
+    origin = pattern.metadata if isinstance(pattern.metadata, dict) else {}
+    head = origin.get("head")
+    if type(head) is not int or not 0 <= head < MAX_STACK_PATTERNS:
+        return None
+    try:
+        section, _ = _section({SECTION: origin.get("deepspeed")})
+    except PatternError:
+        return None
+    unedited = list(pattern.rules) == _rules(section, pattern.blocks, head)
+    return _rules(section, resized.blocks, head) if unedited else None

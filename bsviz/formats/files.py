@@ -1,6 +1,7 @@
 """The one way in for files, whether they come from a path or an upload."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,9 @@ def load(
 ) -> Pattern:
     """Reads a spec, a DeepSpeed config or a mask. `overrides`, such as `seq_len`, supply or replace
     spec fields. `layer` and `head` choose from a file with several patterns."""
-    return read_path(path, Request(overrides, heads=heads, unit=unit)).pattern(layer, head)
+    return _with_warnings(read_path(path, Request(overrides, heads=heads, unit=unit))).pattern(
+        layer, head
+    )
 
 
 def load_stack(
@@ -39,7 +42,13 @@ def load_stack(
     **overrides: Any,
 ) -> Stack:
     """Like `load`, with every layer and head. With `heads`, each layer lists exactly that many."""
-    return read_path(path, Request(overrides, heads=heads, unit=unit)).stack
+    return _with_warnings(read_path(path, Request(overrides, heads=heads, unit=unit))).stack
+
+
+def _with_warnings(reading: Reading) -> Reading:
+    for note in reading.notes:
+        warnings.warn(note, stacklevel=3)
+    return reading
 
 
 def read_path(path: str | os.PathLike[str], request: Request) -> Reading:

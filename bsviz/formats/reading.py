@@ -42,11 +42,19 @@ class Reading:
     def pattern(self, layer: int | None = None, head: int | None = None) -> Pattern:
         _check_index("layer", layer, 0)
         _check_index("head", head, 0)
-        if layer is None and head is None and not self.is_single:
+        layers = _chosen("layer", layer, self.stack.layers)
+        left = [pattern for heads in layers for pattern in _chosen("head", head, heads)]
+        if len({pattern.digest for pattern in left}) > 1:
             raise PatternError(
-                "The file's layers or heads have different patterns. Choose one with --head or "
-                "--layer (head= or layer= in Python), or read them all with bsviz.load_stack."
+                "The file's layers or heads have different patterns. Choose one with --head and "
+                "--layer (head= and layer= in Python), or read them all with bsviz.load_stack."
             )
-        layers = self.stack.layers
-        heads = layers[(layer or 0) % len(layers)]
-        return heads[(head or 0) % len(heads)]
+        return left[0]
+
+
+def _chosen(name: str, index: int | None, entries: tuple[Any, ...]) -> tuple[Any, ...]:
+    if index is None or len(entries) == 1:
+        return entries
+    if index >= len(entries):
+        raise PatternError(f"{name} is {index}, but the file has {len(entries)}, counted from 0.")
+    return (entries[index],)

@@ -14,6 +14,10 @@ from bsviz.pattern.messages import shown
 _WORDS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?")
 
+# A comment or Excel's separator hint. #N/A and the token ##ing are no comments.
+_NOT_DATA = re.compile(r'\s*(#(\s|$)|"?sep=|```)')
+_MISSING_VALUE = re.compile(r"\s*(nan|na|n/a|null|none|-?inf|#n/a|#[a-z/0]+[!?])\s*", re.IGNORECASE)
+
 
 class _Row(NamedTuple):
     line: int
@@ -38,19 +42,28 @@ def _are_labels(cells: list[str]) -> bool:
     """Words, or a count from 0 or 1. Other numbers could be data, or rows in another order."""
     numbers = [_number(cell) for cell in cells]
     counts = [list(range(start, start + len(cells))) for start in (0, 1)]
-    return numbers in counts or all(number is None for number in numbers)
+    are_words = all(number is None for number in numbers) and len(set(cells)) == len(cells)
+    return numbers in counts or (are_words and not any(map(_MISSING_VALUE.fullmatch, cells)))
+
+
+def _delimiter(last_line: str) -> str | None:
+    """The last line decides, since a title may hold any punctuation; so may the line's label."""
+    marks = [mark for mark in ";\t|," if mark in last_line]
+    fitting = [
+        mark for mark in marks if _is_bit(last_line.rstrip(mark).split(mark)[-1].strip('" '))
+    ]
+    return next(iter(fitting + marks), None)
 
 
 def _rows(text: str) -> list[_Row]:
     lines = [
         (number, line.replace("[", " ").replace("]", " "))
         for number, line in enumerate(text.split("\n"), 1)
-        if re.search(r"[^\s,;|\"\[\]]", line) and not re.match(r'\s*(#|"?sep=)', line)
+        if re.search(r"[^\s,;|\"\[\]]", line) and not _NOT_DATA.match(line)
     ]
     if not lines:
         raise PatternError("the file holds no rows.")
-    # The last line decides, since a title or a header may hold any punctuation.
-    delimiter = next((mark for mark in ";\t|," if mark in lines[-1][1].strip()), None)
+    delimiter = _delimiter(lines[-1][1].strip())
     rows = []
     for number, line in lines:
         try:
@@ -69,6 +82,12 @@ def _rows(text: str) -> list[_Row]:
     return rows
 
 
+def _without_margin(rows: list[_Row]) -> list[_Row]:
+    """A table that does not start in a spreadsheet's first column has empty cells before it."""
+    margin = min(next((at for at, cell in enumerate(row.cells) if cell.strip()), 0) for row in rows)
+    return [_Row(row.line, row.cells[margin:], 1 + margin) for row in rows]
+
+
 def _without_labels(rows: list[_Row]) -> list[_Row]:
     """Labels go only if a square is left, so that a slip in the first row is not taken for one."""
     width = len(rows[-1].cells)
@@ -81,17 +100,27 @@ def _without_labels(rows: list[_Row]) -> list[_Row]:
     def unindexed(some: list[_Row]) -> list[_Row] | None:
         if not all(row.cells for row in some) or not _are_labels([row.cells[0] for row in some]):
             return None
-        return [_Row(row.line, row.cells[1:], 2) for row in some]
+        return [_Row(row.line, row.cells[1:], row.first_column + 1) for row in some]
 
     if len(body) == width and _are_labels(head):
         return body
-    if len(body) == width - 1 > 0 and _are_labels(head[-len(body) :]):
-        return unindexed(body) or rows
+    if len(body) == width - 1 > 0 and not any(map(_MISSING_VALUE.fullmatch, head[:1])):
+        columns = [cell.strip() for cell in head[-len(body) :]]
+        index = ["".join(row.cells[:1]).strip() for row in body]
+        if columns == index and not all(map(_is_bit, index)):
+            return [_Row(row.line, row.cells[1:], row.first_column + 1) for row in body]
+        if _are_labels(columns):
+            if sorted(columns) == sorted(index) or (bare := unindexed(body)) is None:
+                raise PatternError(
+                    f"under the header in line {rows[0].line}, column 1 must name the rows in order: "
+                    "as the header does, by other words, or by a count from 0 or 1."
+                )
+            return bare
     return (unindexed(rows) or rows) if len(rows) == width - 1 else rows
 
 
 def parse(text: str) -> Mask:
-    rows = _without_labels(_rows(text))
+    rows = _without_labels(_without_margin(_rows(text)))
     width, mask = len(rows[-1].cells), []
     for row in rows:
         numbers = list(map(_number, row.cells))

@@ -1,14 +1,14 @@
 """Edits that must respect blocks which were added or removed by hand."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bsviz.errors import PatternError
 from bsviz.pattern.layout import State, dense_blocks
 from bsviz.pattern.limits import MAX_PAINTED_BLOCKS
 from bsviz.pattern.pattern import Pattern, layout_of
-from bsviz.pattern.presets import preset, preset_of
-from bsviz.pattern.rule import Block
+from bsviz.pattern.presets import PRESETS, preset, preset_of
+from bsviz.pattern.rule import Block, Rule
 
 
 def unpainted(pattern: Pattern) -> Pattern:
@@ -30,16 +30,21 @@ def paint(pattern: Pattern, blocks: Iterable[Block], on: bool) -> Pattern:
     return pattern.replace(add_blocks=sorted(added), remove_blocks=sorted(removed))
 
 
-def resize(pattern: Pattern, seq_len: int, block_size: int) -> tuple[Pattern, str | None]:
+def resize(
+    pattern: Pattern, seq_len: int, block_size: int, new_rules: Sequence[Rule] | None = None
+) -> tuple[Pattern, str | None]:
     """Painted blocks stay on their tokens, and a preset is scaled. The text says what happened to
     painted blocks that could not be kept as they were."""
-    if name := preset_of(pattern):
+    name = preset_of(pattern)
+    rules: Sequence[Rule]
+    # The user's own rules may equal a preset's by chance, and must then stay as they are.
+    if name and PRESETS[name].title == pattern.name:
         scaled = preset(name, seq_len, block_size)
         rules, documents = scaled.rules, scaled.documents
     elif pattern.documents and seq_len != pattern.seq_len:
         raise PatternError("The documents fix the length; clear them first.")
     else:
-        rules, documents = pattern.rules, pattern.documents
+        rules, documents = new_rules or pattern.rules, pattern.documents
     bare = unpainted(pattern).replace(
         seq_len=seq_len, block_size=block_size, rules=rules, documents=documents
     )
@@ -57,11 +62,17 @@ def resize(pattern: Pattern, seq_len: int, block_size: int) -> tuple[Pattern, st
         return {new for q, k in blocks for new in itertools.product(overlapped(q), overlapped(k))}
 
     added = moved(set(pattern.add_blocks) - set(pattern.remove_blocks))
-    removed = moved(pattern.remove_blocks) - added
+    removed = moved(pattern.remove_blocks)
+    disputed = added & removed
+    removed -= disputed
     notes = []
     if lost := sum(max(block) * old >= seq_len for block in painted):
         notes.append(f"{lost:,} of the painted blocks lay past the new end and were dropped.")
     if (added or removed) and old % block_size:
         notes.append("Painted blocks now cover every new block that they overlap.")
+    if disputed:
+        notes.append(
+            f"In {len(disputed):,} of them an added and a removed block met; those are on."
+        )
     resized = bare.replace(add_blocks=sorted(added), remove_blocks=sorted(removed))
     return resized, " ".join(notes) or None

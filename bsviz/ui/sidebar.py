@@ -4,6 +4,7 @@ from typing import Any
 
 import streamlit as st
 
+from bsviz.formats import deepspeed
 from bsviz.formats.exports import file_stem
 from bsviz.pattern import PRESETS, Pattern, editing, preset
 from bsviz.pattern.presets import preset_of
@@ -26,11 +27,12 @@ def _with_documents(text: str) -> Pattern:
 
 def _resized(seq_len: int | None = None, block_size: int | None = None) -> Pattern:
     current = state.pattern()
-    resized, note = editing.resize(
-        current,
-        current.seq_len if seq_len is None else seq_len,
-        current.block_size if block_size is None else block_size,
+    empty = Pattern(
+        seq_len=current.seq_len if seq_len is None else seq_len,
+        block_size=current.block_size if block_size is None else block_size,
     )
+    rules = deepspeed.rules_at(current, empty)
+    resized, note = editing.resize(current, empty.seq_len, empty.block_size, rules)
     if note:
         state.note(f"{note} Undo brings back what you had.")
     return resized

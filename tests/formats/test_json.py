@@ -41,6 +41,10 @@ def test_a_missing_file_or_a_folder_is_a_pattern_error(tmp_path):
             bsviz.load(path)
 
 
+def test_the_deepspeed_example_loads():
+    assert bsviz.load(EXAMPLES / "deepspeed.json", seq_len=128).block_mask().sum() == 40
+
+
 def test_files_saved_in_version_1_keep_their_meaning():
     bigbird = bsviz.load(EXAMPLES / "bigbird.json")
     assert bigbird == bsviz.preset("bigbird", seq_len=1024)

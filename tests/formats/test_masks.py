@@ -40,6 +40,9 @@ FORMS = {
     "blank lines": "\n" + CLEAN.replace("\n", ",\n\n") + ",,,\n",
     "title": "My mask,,,\n" + CLEAN,
     "quoted": re.sub(r"(\d)", r' "\1.0"', CLEAN),
+    "margin": re.sub(r"(?m)^(?=.)", ",,", FRAME.to_csv()),
+    "token labels": pd.DataFrame(MASK, *[["[CLS]", "2020", "##ing", "<|end|>"]] * 2).to_csv(),
+    "position labels": pd.DataFrame(MASK, *[[0, 64, 128, 192]] * 2).to_csv(),
     "no separator": CLEAN.replace(",", ""),
     "npy": written(np.save, MASK),
     "npy, by column": written(np.save, np.asfortranarray(MASK.astype(">f4"))),
@@ -69,7 +72,11 @@ def test_tiny_masks_are_not_confused_with_their_labels(side, seed, header, index
         (b"1,,0\n0,1,0\n0,0,1\n", 'line 1, column 2 holds ""'),
         (b"1,0,0\n0,1\n0,0,1\n", "line 2 has 2 entries"),
         (b"1,0,0\n1,1,0\n", "2 rows of 3 entries"),
-        (b",0,1,2\n2,1,0,0\n0,1,1,0\n1,0,0,1\n", "line 1, column 1"),
+        (b",0,1,2\n2,1,0,0\n0,1,1,0\n1,0,0,1\n", "column 1 must name the rows in order"),
+        (b",a,b\nb,1,0\na,1,1\n", "must name the rows in order"),
+        (b"nan,nan\n1,0\n1,1\n", 'line 1, column 1 holds "nan"'),
+        (b"1,0,0\n#N/A,1,0\n1,1,0\n1,1,1\n", 'line 2, column 1 holds "#N/A"'),
+        (b"#N/A,0\n0,1\n", 'line 1, column 1 holds "#N/A"'),
         (written(np.save, np.array([{}], object)), "pickled objects, which are never read"),
         (pickle.dumps(MASK), "a pickle"),
         (written(np.save, MASK)[:-1], "15 bytes of data"),
@@ -106,6 +113,16 @@ def test_a_mask_a_head_is_a_stack(tmp_path):
     assert np.array_equal(bsviz.load(path, head=1).block_mask(), MASK.T)
     with pytest.raises(bsviz.PatternError, match="load_stack"):
         bsviz.load(path)
+    with pytest.raises(bsviz.PatternError, match="different patterns"):
+        bsviz.load(path, layer=0)
+    with pytest.raises(bsviz.PatternError, match="head is 9, but the file has 2"):
+        bsviz.load(path, head=9)
+
+
+def test_load_says_what_it_assumed(tmp_path):
+    np.save(tmp_path / "m.npy", MASK)
+    with pytest.warns(UserWarning, match="read as blocks, with blocks of 64: 256 tokens"):
+        bsviz.load(tmp_path / "m.npy")
 
 
 @given(st.sampled_from(list(FORMS)), st.integers(0, 200), st.binary(max_size=4), st.integers(0, 4))

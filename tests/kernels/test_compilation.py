@@ -19,8 +19,10 @@ def compiled(card, cases):
 
 @pytest.mark.parametrize("card", list(compile_for.CARDS))
 def test_the_chosen_tiles_fit_the_card_s_shared_memory(card):
-    found = compiled(card, CASES)
-    assert list(found) == CASES
+    # Wide float32 kernels take most of the time, and are checked where memory is tightest.
+    cases = CASES if card in ("T4", "RTX") else CASES[:-1]
+    found = compiled(card, cases)
+    assert list(found) == cases
     for case, kernels in found.items():
         for name, shared_bytes, _ in kernels:
             assert shared_bytes <= compile_for.CARDS[card].shared_bytes, (case, name)

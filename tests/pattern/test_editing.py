@@ -37,6 +37,16 @@ def test_what_cannot_be_kept_exactly_is_said():
     assert (coarser.add_blocks, "cover every new block" in note) == (((1, 0), (3, 0)), True)
 
 
+def test_a_removal_that_gives_way_is_said():
+    pattern = make(64, 16, window(1), add_blocks=[[0, 2]], remove_blocks=[[1, 2]])
+    assert "an added and a removed block met" in resize(pattern, 64, 32)[1]
+
+
+def test_the_user_s_own_rules_are_not_scaled():
+    pattern = make(1024, 64, {"type": "prefix", "unit": "tokens", "size": 256}, name="mine")
+    assert resize(pattern, 4096, 64)[0].rules == pattern.rules
+
+
 def test_a_preset_scales_with_the_length():
     resized, _ = resize(bsviz.preset("packed-documents"), 1000, 64)
     assert resized.documents == (200, 400, 100, 300)

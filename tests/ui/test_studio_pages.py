@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 import bsviz
 from app_test import checked, metrics, open_app, page_text, shown_text, visit
-from bsviz.formats import links
+from bsviz.formats import links, read
+from bsviz.formats.reading import Request
 from bsviz.pattern import PRESETS
 from specs import make, window
 
@@ -56,3 +58,17 @@ def test_a_link_restores_the_pattern_and_a_broken_one_changes_nothing():
 def test_the_file_is_offered_when_a_link_would_be_too_long():
     noisy = bsviz.Pattern.from_mask(np.random.default_rng(0).random((300, 300)) < 0.5, 4)
     assert "Send the file instead" in page_text(visit(open_app(pattern=noisy), "export"))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        b'{"horizontal_global_attention": true}',
+        b'{"mode": "variable", "local_window_blocks": [2, 4]}',
+    ],
+)
+def test_a_deepspeed_pattern_follows_its_config_to_another_length(config):
+    short, long = (read(config, "ds.json", Request({"seq_len": n})).pattern() for n in (160, 512))
+    app = open_app(pattern=short)
+    app.number_input(key="seq_len").set_value(512).run()
+    assert app.session_state.history.current == long
