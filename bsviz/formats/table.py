@@ -110,7 +110,8 @@ def _without_labels(rows: list[_Row]) -> list[_Row]:
         if columns == index and not all(map(_is_bit, index)):
             return [_Row(row.line, row.cells[1:], row.first_column + 1) for row in body]
         if _are_labels(columns):
-            if sorted(columns) == sorted(index) or (bare := unindexed(body)) is None:
+            reordered = columns != index and sorted(columns) == sorted(index)
+            if reordered or (bare := unindexed(body)) is None:
                 raise PatternError(
                     f"under the header in line {rows[0].line}, column 1 must name the rows in order: "
                     "as the header does, by other words, or by a count from 0 or 1."

@@ -2,10 +2,10 @@
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
 
 from bsviz_kernels import schedule
-from bsviz_kernels._hopper.rings import GROUP_ROWS, matrix
+from bsviz_kernels._hopper.rings import GROUP_ROWS, copy_out, matrix
 
 LARGEST_TILE = gl.constexpr(schedule.LARGEST_TILE)
 
@@ -75,7 +75,7 @@ def store_rows(descriptor: gl.tensor, place: gl.tuple, staging: gl.tensor, rows:
     """Starts a copy out through `staging`, which must be free and stays busy until store_wait."""
     matrix(staging).store(rows.to(descriptor.dtype))
     fence_async_shared()
-    tma.async_copy_shared_to_global(descriptor, [place[0], place[1], place[2], 0], staging)
+    copy_out(descriptor, [place[0], place[1], place[2], 0], staging)
 
 
 @gluon.jit

@@ -10,6 +10,10 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from bsviz_kernels import schedule, tuning
 
+# Later releases of Triton renamed these two.
+copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+
 GROUP_ROWS = gl.constexpr(tuning.HOPPER_GROUP_ROWS)
 PRODUCER_REGISTERS = gl.constexpr(tuning.HOPPER_PRODUCER_REGISTERS)
 MEMBER_SHIFT = gl.constexpr(schedule.MEMBER_SHIFT)
@@ -73,7 +77,7 @@ def fill(
             else:
                 corner = [batch, head, first + part * GROUP_ROWS]
             target = buffers[nth].index(stage * PARTS + part)
-            tma.async_copy_global_to_shared(descriptors[nth], corner, full.index(stage), target)
+            copy_in(descriptors[nth], corner, full.index(stage), target)
 
 
 @gluon.jit
