@@ -10,8 +10,8 @@ from bsviz.analysis.work import work
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import slabs
-from bsviz.pattern.pattern import layout_of
-from bsviz_kernels.tiles import TooManyTilesError, pack, pairs_in, retile
+from bsviz.pattern.pattern import tiles_of
+from bsviz_kernels.tiles import pack, pairs_in
 
 
 class Side(IntEnum):
@@ -41,10 +41,7 @@ def overlap(first: Pattern, second: Pattern) -> Overlap:
             f"{second.seq_len:,} tokens."
         )
     size = min(first.block_size, second.block_size)
-    try:
-        both = [retile(layout_of(each).tiles(), size, size) for each in (first, second)]
-    except TooManyTilesError as error:
-        raise PatternError(str(error)) from None
+    both = [tiles_of(each, size) for each in (first, second)]
     count = both[0].row_count
     places = [tiles.rows.astype(np.int64) * count + tiles.columns for tiles in both]
     cells = np.full(count * count, Side.NEITHER, np.int8)

@@ -8,19 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, noop_mask
 
-from bsviz.errors import BackendUnavailableError, PatternError
+from bsviz.errors import BackendUnavailableError
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import positions, slabs
-from bsviz.pattern.pattern import layout_of, require_pattern
+from bsviz.pattern.pattern import require_pattern, tiles_of
 from bsviz.pattern.rules import Global, Window
-from bsviz_kernels.tiles import FULL, Tiles, TooManyTilesError, retile, unpack
+from bsviz_kernels.tiles import FULL, Tiles, unpack
 
 MaskMod = Callable[[Any, Any, Any, Any], Any]
 """(batch, head, query token, key token) -> allowed"""
-
-
-def _tiles(pattern: Pattern, side: int) -> Tiles:
-    return retile(layout_of(pattern).tiles(), side, side)
 
 
 def _block_mask(tiles: Tiles, mask_mod: MaskMod, device: torch.device | str) -> BlockMask:
@@ -72,10 +68,7 @@ def to_flex(
     side = Pattern(seq_len=p.seq_len, block_size=block_size).block_size
     if torch.device(device).type == "cuda" and not torch.cuda.is_available():
         raise BackendUnavailableError('PyTorch finds no GPU; pass device="cpu" to to_flex.')
-    try:
-        tiles = _tiles(p, side)
-    except TooManyTilesError as error:
-        raise PatternError(str(error)) from None
+    tiles = tiles_of(p, side)
     return _block_mask(tiles, _lookup(tiles, device), device)
 
 
@@ -111,7 +104,7 @@ def _fits_partial_tiles(tiles: Tiles, mask_mod: MaskMod) -> bool:
 
 def fastest_block_mask(pattern: Pattern, side: int, device: torch.device | str) -> BlockMask:
     """With the cheapest `mask_mod` that is right on the partial blocks. For compiled mode only."""
-    tiles = _tiles(pattern, side)
+    tiles = tiles_of(pattern, side)
     if _fits_partial_tiles(tiles, lambda batch, head, query, key: True):
         return _block_mask(tiles, noop_mask, device)
     for formula in (_causal, _window_with_sinks(pattern)):

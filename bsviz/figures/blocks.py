@@ -12,7 +12,6 @@ from bsviz.analysis.pooling import cell_size, pool
 from bsviz.figures import style
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, Mask
-from bsviz.pattern.layout import State
 from bsviz.pattern.pattern import layout_of
 
 MOST_DRAWN_CELLS = 128
@@ -48,7 +47,7 @@ def png(image: Image.Image) -> bytes:
 
 def pattern_png(pattern: Pattern, owners: Owners, pixels: int = 1024) -> bytes:
     """About `pixels` wide, with every block a whole number of pixels and partial ones paler."""
-    partial = layout_of(pattern).states == State.PARTIAL.value
+    partial = layout_of(pattern).partial
     image = picture(owners, style.owner_colours(len(pattern.rules)), pixels, partial)
     side = image.width * max(1, round(pixels / image.width))
     return png(image.resize((side, side), Image.Resampling.NEAREST))

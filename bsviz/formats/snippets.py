@@ -9,8 +9,8 @@ import numpy as np
 
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
-from bsviz.pattern.pattern import layout_of
-from bsviz_kernels.tiles import FULL, TooManyTilesError, retile
+from bsviz.pattern.pattern import tiles_of
+from bsviz_kernels.tiles import FULL
 
 # FlexAttention's default options take this block size on every card.
 _FLEX_BLOCK = 128
@@ -97,10 +97,7 @@ def for_flex(pattern: Pattern) -> str:
         raise PatternError(
             f"FlexAttention code is written for up to {8192 * _FLEX_BLOCK:,} tokens."
         )
-    try:
-        tiles = retile(layout_of(pattern).tiles(), _FLEX_BLOCK, _FLEX_BLOCK)
-    except TooManyTilesError as error:
-        raise PatternError(str(error)) from None
+    tiles = tiles_of(pattern, _FLEX_BLOCK)
     grid = np.zeros((tiles.row_count, tiles.row_count), "<i4")
     grid[tiles.rows, tiles.columns] = tiles.mask_ids - FULL + 1
     size = _FLEX_BLOCK**2 // 8

@@ -42,6 +42,10 @@ class BlockLayout:
         return self.states == State.FULL.value
 
     @property
+    def partial(self) -> Mask:
+        return self.states == State.PARTIAL.value
+
+    @property
     def nbytes(self) -> int:
         arrays = (self.states, self.partial_blocks, self.mask_ids, self.masks)
         return sum(array.nbytes for array in arrays)

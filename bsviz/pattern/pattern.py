@@ -17,6 +17,7 @@ from bsviz.pattern.messages import explain, shown
 from bsviz.pattern.rule import Rule, Unit
 from bsviz.pattern.rules import Random
 from bsviz.pattern.spec import Spec
+from bsviz_kernels.tiles import Tiles, TooManyTilesError, retile
 
 _layouts: SizedCache[BlockLayout] = SizedCache(lambda layout: layout.nbytes, max_bytes=2**29)
 
@@ -93,7 +94,7 @@ class Pattern(Spec):
         return spec
 
     def brief(self) -> dict[str, Any]:
-        """The spec without the draws that follow from it, for links and code."""
+        """The spec without the draws that follow from it, for links, code and recordings."""
         spec = self.model_dump(mode="json", exclude={"metadata"}, exclude_none=True)
         if self.metadata is not None:
             spec["metadata"] = json.loads(json.dumps(self.metadata))
@@ -131,6 +132,14 @@ def fresh_layout(spec: Spec) -> BlockLayout:
 def layout_of(spec: Spec) -> BlockLayout:
     """The pattern's block layout, built once."""
     return _layouts.get(spec.digest, lambda: fresh_layout(spec))
+
+
+def tiles_of(spec: Spec, side: int) -> Tiles:
+    """The same pairs in square tiles of another size."""
+    try:
+        return retile(layout_of(spec).tiles(), side, side)
+    except TooManyTilesError as error:
+        raise PatternError(str(error)) from None
 
 
 def require_pattern(value: Any) -> Pattern:

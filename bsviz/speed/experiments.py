@@ -21,17 +21,12 @@ from bsviz_kernels.plan import Plan
 _CHANGES = 5
 
 
-def _spec(pattern: Pattern) -> dict[str, object]:
-    # Without realised blocks, which the spec determines and which would swell a recording.
-    return pattern.model_dump(mode="json", exclude_none=True)
-
-
 def run_sweep(
     pattern: Pattern, kind: str, workload: Workload, flex: bool = False, report: Report = silent
 ) -> Sweep:
     report(0, "Building the patterns")
     points = measure_cases(cases.SWEEPS[kind].cases(pattern, workload), report, flex=flex)
-    return Sweep(stamp(), kind, _spec(pattern), points)
+    return Sweep(stamp(), kind, pattern.brief(), points)
 
 
 def run_breakdown(pattern: Pattern, workload: Workload, report: Report = silent) -> Breakdown:
@@ -46,7 +41,7 @@ def run_breakdown(pattern: Pattern, workload: Workload, report: Report = silent)
     plan = runner_for((pattern,) * workload.heads, query, workload.heads, workload.backend).plan
     metadata = plan.schedule("forward").nbytes if isinstance(plan, Plan) else plan.nbytes
     rows = pattern.block_mask().sum(axis=1).tolist()
-    return Breakdown(stamp(), _spec(pattern), point, ceilings(workload.dtype), rows, metadata)
+    return Breakdown(stamp(), pattern.brief(), point, ceilings(workload.dtype), rows, metadata)
 
 
 def run_experiment(

@@ -16,7 +16,7 @@ from bsviz.analysis.owners import NOBODY, owner_labels
 from bsviz.cache import SizedCache
 from bsviz.figures.style import owner_colours
 from bsviz.pattern import Pattern, editing
-from bsviz.pattern.layout import State, dense_blocks
+from bsviz.pattern.layout import dense_blocks
 from bsviz.pattern.pattern import layout_of
 from bsviz.ui import results, state
 
@@ -32,7 +32,7 @@ _grids: SizedCache[str] = SizedCache(len, max_bytes=2**25)
 
 def _grid(base: Pattern) -> str:
     cells = (results.owners(base) - NOBODY).astype(np.uint8)
-    cells[layout_of(base).states == State.PARTIAL.value] |= _PARTIAL
+    cells[layout_of(base).partial] |= _PARTIAL
     cells[~dense_blocks(base)] = _FORBIDDEN
     return base64.b64encode(zlib.compress(cells.tobytes())).decode()
 
