@@ -42,8 +42,7 @@ class Schedule:
     merges: Table
     """[merges, 5]: batch, head, row, first slot, end slot."""
     worker_starts: Table
-    """For a persistent kernel: worker w runs tasks[worker_starts[w] : worker_starts[w + 1]], and
-    a spare task ends the table, since workers read one ahead."""
+    """For a persistent kernel: worker w runs tasks[worker_starts[w] : worker_starts[w + 1]]."""
 
     @property
     def slot_count(self) -> int:
@@ -172,5 +171,4 @@ def _deal(tasks: Table, workers: int) -> tuple[Table, Table]:
     starts = np.r_[0, np.bincount(np.array(dealt, int), minlength=workers).cumsum()].astype(
         np.int32
     )
-    spare = np.zeros((1, tasks.shape[1]), np.int32)
-    return np.concatenate([tasks[np.argsort(dealt, kind="stable")], spare]), starts
+    return tasks[np.argsort(dealt, kind="stable")], starts

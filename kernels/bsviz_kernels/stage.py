@@ -43,6 +43,8 @@ class Stage:
         self._constants, self._options = self.dialect.settings(
             self.config, self._head_size, worker_starts
         )
+        # Fused multiply-adds are asked for by name, since Triton plans to turn them off by default.
+        self._options["enable_fp_fusion"] = True
         self._no_scratch = query.new_empty(0, dtype=torch.float32)
         self._compiled: Any = None
         self._merge_is_compiled = False

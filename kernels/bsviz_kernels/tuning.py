@@ -60,7 +60,7 @@ _TUNED = {
     (32, 128): Configs(Config(32, 32, 2, 2, 5), Config(32, 32, 2, 2, 4), Config(32, 32, 2, 2, 4)),
     (32, 64): Configs(Config(32, 32, 1, 3, 8), Config(32, 32, 1, 3, 8), Config(32, 32, 2, 3, 6)),
     (16, 128): Configs(*[Config(16, 16, 1, 2, 8)] * 3),
-    (16, 64): Configs(*[Config(16, 16, 1, 2, 16)] * 3),
+    (16, 64): Configs(Config(16, 16, 1, 3, 16), *[Config(16, 16, 1, 2, 16)] * 2),
 }
 # `warps` is one consumer's here, and `stages` the depth of the ring of visited tiles. None leaves
 # a pass to the portable kernel, which was as fast there.

@@ -17,7 +17,7 @@ from specs import patterns
 def test_every_tile_is_visited_once_and_every_row_is_written_once(pattern, workers, persistent):
     tiles = layout_of(pattern).tiles()
     schedule = build_schedule([(tiles,)] * 2, 2, workers, persistent)
-    tasks = schedule.tasks[: schedule.worker_starts[-1]] if persistent else schedule.tasks
+    tasks = schedule.tasks
     visited, written, slots = Counter(), Counter(), {}
     for batch, head, row, first, first_masked, end, slot in tasks.tolist():
         visited.update((batch, head, row, column) for column in schedule.visits[first:end, 0])

@@ -35,13 +35,12 @@ LN_2 = gl.constexpr(0.6931471805599453)
 @gluon.jit
 def _consume_query_rows(
     own: gl.tuple,
-    visited: gl.tuple,
+    ring: gl.tuple,
     tables: gl.tuple,
     results: gl.tuple,
     PART: gl.constexpr,
     HEIGHT: gl.constexpr,
 ) -> None:
-    ring = visited[0]
     tasks, visits, masks, first_task, end_task = tables
     query_grads, staging, log_sums, mean_weight_grads, slot_grads, seq_len, heads, log2_scale = (
         results
@@ -132,7 +131,7 @@ def query_grad(
     # Narrow ones must not: ptxas 12.8 overwrites such operands when all three products are 64 wide.
     OWN_STAGES: gl.constexpr = 1 if queries.block_type.shape[3] > 64 else 2
     own = make_ring((queries, output_grads, outputs), OWN_STAGES, CONSUMERS, CONSUMERS)
-    visited = (make_ring((keys, values), STAGES, 1, CONSUMERS),)
+    visited = make_ring((keys, values), STAGES, 1, CONSUMERS)
     staging = allocate(query_grads, CONSUMERS)
     results = (
         query_grads,
@@ -145,7 +144,9 @@ def query_grad(
         log2_scale,
     )
     tables = (tasks, visits, masks, worker_starts)
-    specialise(_consume_query_rows, own, visited, tables, results, group, False, HEIGHT, REGISTERS)
+    specialise(
+        _consume_query_rows, own, visited, tables, results, group, False, False, HEIGHT, REGISTERS
+    )
 
 
 @gluon.jit
@@ -157,13 +158,12 @@ def _per_column(ring: gl.tuple, step: gl.tensor, NTH: gl.constexpr, like: gl.ten
 @gluon.jit
 def _consume_key_rows(
     own: gl.tuple,
-    visited: gl.tuple,
+    ring: gl.tuple,
     tables: gl.tuple,
     results: gl.tuple,
     PART: gl.constexpr,
     HEIGHT: gl.constexpr,
 ) -> None:
-    ring = visited[0]
     tasks, visits, masks, first_task, end_task = tables
     key_grads, value_grads, slot_key_grads, slot_value_grads, log2_scale = results
     WIDTH: gl.constexpr = ring[1][0].shape[3]
@@ -245,9 +245,9 @@ def key_grad(
 ) -> None:
     CONSUMERS: gl.constexpr = HEIGHT // GROUP_ROWS
     own = make_ring((keys, values), 2, CONSUMERS, CONSUMERS)
-    visited = (
-        make_ring((queries, output_grads, log_sums, mean_weight_grads), STAGES, 1, CONSUMERS),
-    )
+    visited = make_ring((queries, output_grads, log_sums, mean_weight_grads), STAGES, 1, CONSUMERS)
     results = (key_grads, value_grads, slot_key_grads, slot_value_grads, log2_scale)
     tables = (tasks, visits, masks, worker_starts)
-    specialise(_consume_key_rows, own, visited, tables, results, group, True, HEIGHT, REGISTERS)
+    specialise(
+        _consume_key_rows, own, visited, tables, results, group, True, False, HEIGHT, REGISTERS
+    )

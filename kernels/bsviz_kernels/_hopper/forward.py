@@ -3,6 +3,7 @@
 A consumer runs one loop over all the visits of all its tasks. Each step starts this visit's Q Kᵀ
 and the previous visit's P V together, and computes the softmax while the second is still running.
 So the matrix units stay busy across the end of a row, which in a sparse pattern is never far off.
+A stage of the ring holds what one step reads: this visit's keys and the previous visit's values.
 """
 
 from triton.experimental import gluon
@@ -33,7 +34,7 @@ from bsviz_kernels._hopper.rings import (
     release,
     specialise,
 )
-from bsviz_kernels._hopper.softmax import NO_PEAK, instruction, pinned, shrunk, weigh
+from bsviz_kernels._hopper.softmax import NO_PEAK, by_thread, instruction, pinned, shrunk, weigh
 
 
 @gluon.jit
@@ -47,7 +48,9 @@ def _finish(
 ) -> gl.tensor:
     numerator, denominator, peak = state
     outputs, staging, log_sums, slot_outputs, slot_log_sums, seq_len, heads = targets
-    ROW_LAYOUT: gl.constexpr = peak.type.layout
+    ROW_LAYOUT: gl.constexpr = gl.SliceLayout(1, numerator.type.layout)
+    denominator = gl.convert_layout(gl.sum(denominator, 1), ROW_LAYOUT, assert_trivial=True)
+    peak = gl.convert_layout(gl.max(peak, 1), ROW_LAYOUT, assert_trivial=True)
     empty = denominator == 0
     denominator = gl.where(empty, 1.0, denominator)
     output = numerator * per_row(instruction("rcp.approx.ftz", denominator), numerator)
@@ -73,12 +76,11 @@ def _consume(
     PART: gl.constexpr,
     HEIGHT: gl.constexpr,
 ) -> None:
-    keys, values = visited
     targets, counters, log2_scale = results
     tasks, visits, masks, first_task, end_task = tables
-    WIDTH: gl.constexpr = keys[1][0].shape[3]
-    FEATURES: gl.constexpr = keys[1][0].shape[4]
-    DTYPE: gl.constexpr = keys[1][0].dtype
+    WIDTH: gl.constexpr = visited[1][0].shape[3]
+    FEATURES: gl.constexpr = visited[1][0].shape[4]
+    DTYPE: gl.constexpr = visited[1][0].dtype
     unused = gl.zeros([GROUP_ROWS, WIDTH], gl.float32, product_layout(WIDTH))
     numerator = gl.zeros([GROUP_ROWS, FEATURES], gl.float32, product_layout(FEATURES))
     step = gl.to_tensor(0)
@@ -86,26 +88,26 @@ def _consume(
 
     task = first_task
     visit, end_visit = gl.load(tasks + 7 * task + 3), gl.load(tasks + 7 * task + 5)
-    next_visit, next_end = gl.load(tasks + 7 * task + 10), gl.load(tasks + 7 * task + 12)
     place, slot = read_place(tasks, task, PART, HEIGHT)
     mask_id = gl.load(visits + 2 * visit + 1)
     acquire(queries, query_use)
-    acquire(keys, step)
-    first_key = matrix(box(keys, step, 0)).permute((1, 0))
+    acquire(visited, step)
+    first_key = matrix(box(visited, step, 0)).permute((1, 0))
     scores = warpgroup_mma(
         matrix(box(queries, query_use, 0, PART)), first_key, unused, use_acc=False
     )
-    release(keys, step)
+    release(visited, step)
     if mask_id >= 0:
         scores = apply_mask(scores, masks, mask_id, PART, HEIGHT)
-    peak = gl.full([GROUP_ROWS], NO_PEAK, gl.float32, gl.SliceLayout(1, product_layout(WIDTH)))
-    weights, peak = weigh(scores, peak, log2_scale)
-    denominator = gl.sum(weights, 1)
+    peak = gl.full(
+        [GROUP_ROWS, 4], NO_PEAK, gl.float32, gl.SliceLayout(2, by_thread(scores).type.layout)
+    )
+    weights, denominator, peak, _ = weigh(scores, peak, log2_scale)
     shrink = gl.full_like(peak, 1.0)
     has_sum = gl.to_tensor(False)
     visit += 1
     more = (visit < end_visit) | (task + 1 < end_task)
-    acquire(keys, step + 1, more)
+    acquire(visited, step + 1, more)
 
     while more:
         new_row = visit == end_visit
@@ -113,44 +115,42 @@ def _consume(
             release(queries, query_use)
             task += 1
             query_use += 1
-            visit, end_visit = next_visit, next_end
-            next_visit, next_end = gl.load(tasks + 7 * task + 10), gl.load(tasks + 7 * task + 12)
+            visit, end_visit = gl.load(tasks + 7 * task + 3), gl.load(tasks + 7 * task + 5)
             acquire(queries, query_use)
         mask_id = gl.load(visits + 2 * visit + 1)
-        query, key = matrix(box(queries, query_use, 0, PART)), matrix(box(keys, step + 1, 0))
+        query, key = matrix(box(queries, query_use, 0, PART)), matrix(box(visited, step + 1, 0))
         scoring = warpgroup_mma(query, key.permute((1, 0)), unused, use_acc=False, is_async=True)
         numerator = shrunk(numerator, shrink)
         factor = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
-        acquire(values, step)
-        value = matrix(box(values, step, 0))
+        value = matrix(box(visited, step + 1, 1))
         summing = warpgroup_mma(factor, value, numerator, use_acc=has_sum, is_async=True)
 
         scores = warpgroup_mma_wait(1, deps=[scoring])
-        release(keys, step + 1)
         if mask_id >= 0:
             scores = apply_mask(scores, masks, mask_id, PART, HEIGHT)
-        weights, new_peak = weigh(scores, gl.where(new_row, NO_PEAK, peak), log2_scale)
-        weight_sum = pinned(gl.sum(weights, 1))
+        start = gl.where(new_row, NO_PEAK, peak)
+        weights, weight_sum, new_peak, shrink = weigh(scores, start, log2_scale)
+        weight_sum = pinned(weight_sum)
         visit += 1
         more = (visit < end_visit) | (task + 1 < end_task)
         # This wait is a branch, which stops ptxas from moving the next one above the softmax.
-        acquire(keys, step + 2, more)
+        acquire(visited, step + 2, more)
         numerator, factor = warpgroup_mma_wait(0, deps=[summing, factor])
-        release(values, step)
+        release(visited, step + 1)
 
         if new_row:
             # Its value is ignored from here on; taking the output's registers spares a copy.
             numerator = _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
             place, slot = read_place(tasks, task, PART, HEIGHT)
-        shrink = gl.where(new_row, 1.0, gl.exp2(peak - new_peak))
+        shrink = gl.where(new_row, 1.0, shrink)
         denominator = gl.where(new_row, 0.0, denominator * shrink) + weight_sum
         peak, has_sum = new_peak, not new_row
         step += 1
 
-    acquire(values, step)
+    acquire(visited, step + 1)
     last = gl.convert_layout(weights.to(DTYPE), operand_layout(FEATURES))
     numerator = shrunk(numerator, shrink)
-    numerator = warpgroup_mma(last, matrix(box(values, step, 0)), numerator, use_acc=has_sum)
+    numerator = warpgroup_mma(last, matrix(box(visited, step + 1, 1)), numerator, use_acc=has_sum)
     _finish((numerator, denominator, peak), targets, place, slot, PART, HEIGHT)
     tma.store_wait(0)
     if len(counters) > 0:
@@ -181,7 +181,7 @@ def attend(
 ) -> None:
     CONSUMERS: gl.constexpr = HEIGHT // GROUP_ROWS
     own = make_ring((queries,), 2, CONSUMERS, CONSUMERS)
-    visited = (make_ring((keys,), STAGES, 1, CONSUMERS), make_ring((values,), STAGES, 1, CONSUMERS))
+    visited = make_ring((keys, values), STAGES, 1, CONSUMERS)
     targets = (
         outputs,
         allocate(outputs, CONSUMERS),
@@ -194,4 +194,4 @@ def attend(
     counters = () if pair_counter is None else (pair_counter,)
     results = (targets, counters, log2_scale)
     tables = (tasks, visits, masks, worker_starts)
-    specialise(_consume, own, visited, tables, results, group, False, HEIGHT, REGISTERS)
+    specialise(_consume, own, visited, tables, results, group, False, True, HEIGHT, REGISTERS)

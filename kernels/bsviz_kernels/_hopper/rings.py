@@ -59,10 +59,9 @@ def _stage_and_phase(ring: gl.tuple, use: gl.tensor) -> tuple:
 
 
 @gluon.jit
-def fill(
-    ring: gl.tuple, use: gl.tensor, batch: gl.tensor, head: gl.tensor, first: gl.tensor
-) -> None:
-    """Waits until the use's stage is free, then starts its copies from token `first` on."""
+def fill(ring: gl.tuple, use: gl.tensor, places: gl.tuple) -> None:
+    """Waits until the use's stage is free, then starts a copy from each tensor's place, which is
+    (batch, head, first token)."""
     descriptors, buffers, full, empty = ring
     STAGES: gl.constexpr = full.shape[0]
     PARTS: gl.constexpr = buffers[0].shape[0] // STAGES
@@ -71,6 +70,7 @@ def fill(
     mbarrier.wait(empty.index(stage), phase ^ 1)
     mbarrier.expect(full.index(stage), _stage_bytes(descriptors.type.types, PARTS))
     for nth in gl.static_range(len(descriptors)):
+        batch, head, first = places[nth]
         for part in gl.static_range(PARTS):
             if len(descriptors[nth].block_type.shape) == 4:
                 corner = [batch, head, first + part * GROUP_ROWS, 0]
@@ -105,26 +105,46 @@ def matrix(buffer: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def _fill_all(ring: gl.tuple, use: gl.tensor, place: gl.tuple) -> None:
+    places = ()  # type: tuple
+    for _ in gl.static_range(len(ring[0])):
+        places = places + (place,)
+    fill(ring, use, places)
+
+
+@gluon.jit
 def produce(
-    own: gl.tuple, visited: gl.tuple, tables: gl.tuple, group: gl.tensor, BY_KEY: gl.constexpr
+    own: gl.tuple,
+    visited: gl.tuple,
+    tables: gl.tuple,
+    group: gl.tensor,
+    BY_KEY: gl.constexpr,
+    LAGGING: gl.constexpr,
 ) -> None:
-    """Fills the `own` ring once a task, and each of the `visited` rings once a visit."""
+    """Fills the `own` ring once a task, and the `visited` ring once a visit. With LAGGING, the
+    second of its two tensors runs one visit behind the first, which takes one more use."""
     tasks, visits, _, first_task, end_task = tables
     HEIGHT: gl.constexpr = GROUP_ROWS * own[1][0].shape[0] // own[2].shape[0]
-    WIDTH: gl.constexpr = visited[0][1][0].shape[3]
+    WIDTH: gl.constexpr = visited[1][0].shape[3]
     step = gl.to_tensor(0)
+    before = (step, step, step)
     for task in range(first_task, end_task):
         at = tasks + 7 * task
         batch, head = gl.load(at), gl.load(at + 1)
         first_visit, end_visit = gl.load(at + 3), gl.load(at + 5)
-        fill(own, task - first_task, batch, head, gl.load(at + 2) * HEIGHT)
+        _fill_all(own, task - first_task, (batch, head, gl.load(at + 2) * HEIGHT))
         first_head = head * group if BY_KEY else head // group
         for visit in range(first_visit, end_visit):
             target = gl.load(visits + 2 * visit)
-            visited_head = first_head + (target >> MEMBER_SHIFT)
-            for nth in gl.static_range(len(visited)):
-                fill(visited[nth], step, batch, visited_head, (target & COLUMN_BITS) * WIDTH)
+            here = (batch, first_head + (target >> MEMBER_SHIFT), (target & COLUMN_BITS) * WIDTH)
+            if LAGGING:
+                fill(visited, step, (here, before))
+                before = here
+            else:
+                _fill_all(visited, step, here)
             step += 1
+    if LAGGING:
+        _fill_all(visited, step, before)
 
 
 @gluon.jit
@@ -144,6 +164,7 @@ def specialise(
     results: gl.tuple,
     group: gl.tensor,
     BY_KEY: gl.constexpr,
+    LAGGING: gl.constexpr,
     HEIGHT: gl.constexpr,
     REGISTERS: gl.constexpr,
 ) -> None:
@@ -159,7 +180,7 @@ def specialise(
             [
                 (_call, (consume, shared, 0, HEIGHT)),
                 (_call, (consume, shared, 1, HEIGHT)),
-                (produce, (own, visited, tables, group, BY_KEY)),
+                (produce, (own, visited, tables, group, BY_KEY, LAGGING)),
             ],
             [4, 1],
             [REGISTERS, PRODUCER_REGISTERS],
@@ -168,7 +189,7 @@ def specialise(
         gl.warp_specialize(
             [
                 (_call, (consume, shared, 0, HEIGHT)),
-                (produce, (own, visited, tables, group, BY_KEY)),
+                (produce, (own, visited, tables, group, BY_KEY, LAGGING)),
             ],
             [1],
             [PRODUCER_REGISTERS],

@@ -68,13 +68,18 @@ def load_rows(
     ROWS: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
     FEATURES: tl.constexpr,
+    WHOLE: tl.constexpr = False,
 ) -> tl.tensor:
-    """[ROWS, FEATURES] at `place`, which is (batch, head, first token, seq_len)."""
+    """[ROWS, FEATURES] at `place`, which is (batch, head, first token, seq_len). WHOLE promises
+    that no row lies past the end, as in a full tile, and spares the bounds checks."""
     if isinstance(tensor, tl.tensor_descriptor):
         rows = tensor.load([place[0], place[1], place[2], 0]).reshape(ROWS, FEATURES)
     else:
         pointers, inside = _pointers(tensor, place, ROWS, HEAD_SIZE, FEATURES)
-        rows = tl.load(pointers, inside, other=0.0)
+        if WHOLE and HEAD_SIZE == FEATURES:
+            rows = tl.load(pointers)
+        else:
+            rows = tl.load(pointers, inside, other=0.0)
     return rows
 
 

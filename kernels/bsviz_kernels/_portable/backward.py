@@ -64,8 +64,8 @@ def query_grad(
         for visit in range(stops[MASKED], stops[MASKED + 1]):
             there, mask_id = (batch, key_head, next_column * WIDTH, seq_len), next_mask_id
             next_column, next_mask_id = read_visit(visits, visit + 1)
-            key = load_rows(keys, there, WIDTH, HEAD_SIZE, FEATURES)
-            value = load_rows(values, there, WIDTH, HEAD_SIZE, FEATURES)
+            key = load_rows(keys, there, WIDTH, HEAD_SIZE, FEATURES, not MASKED)
+            value = load_rows(values, there, WIDTH, HEAD_SIZE, FEATURES, not MASKED)
             scores = tl.dot(query, key.T, input_precision="ieee")
             weight_grads = tl.dot(output_grad, value.T, input_precision="ieee")
             if MASKED:
@@ -122,8 +122,8 @@ def key_grad(
                 next_mask_id,
             )
             next_target, next_mask_id = read_visit(visits, visit + 1)
-            query = load_rows(queries, there, WIDTH, HEAD_SIZE, FEATURES)
-            output_grad = load_rows(output_grads, there, WIDTH, HEAD_SIZE, FEATURES)
+            query = load_rows(queries, there, WIDTH, HEAD_SIZE, FEATURES, not MASKED)
+            output_grad = load_rows(output_grads, there, WIDTH, HEAD_SIZE, FEATURES, not MASKED)
             offsets = token_offsets(there, heads, WIDTH)
             log_sum = tl.load(log_sums + offsets)
             mean_weight_grad = tl.load(mean_weight_grads + offsets)

@@ -57,7 +57,7 @@ def attend(
             # Reading one visit ahead lets the next tile's loads start during this tile's products.
             next_column, next_mask_id = read_visit(visits, visit + 1)
 
-            key = load_rows(keys, there, WIDTH, HEAD_SIZE, FEATURES)
+            key = load_rows(keys, there, WIDTH, HEAD_SIZE, FEATURES, not MASKED)
             scores = tl.dot(query, key.T, input_precision="ieee")
             if MASKED:
                 scores = apply_mask(scores, masks, mask_id)
@@ -68,7 +68,7 @@ def attend(
             shrink = tl.exp2(peak - new_peak)
             peak = new_peak
             denominator = denominator * shrink + tl.sum(weights, 1)
-            value = load_rows(values, there, WIDTH, HEAD_SIZE, FEATURES)
+            value = load_rows(values, there, WIDTH, HEAD_SIZE, FEATURES, not MASKED)
             numerator *= shrink[:, None]
             numerator = tl.dot(weights.to(value.dtype), value, numerator, input_precision="ieee")
             if pair_counter is not None:
