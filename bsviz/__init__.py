@@ -7,7 +7,7 @@ from bsviz.analysis.reach import reach
 from bsviz.analysis.work import work
 from bsviz.errors import BackendUnavailableError, PatternError
 from bsviz.formats import load, load_stack
-from bsviz.pattern import Pattern, Stack, preset
+from bsviz.pattern import Pattern, Stack, preset, preset_stack
 
 if TYPE_CHECKING:
     from bsviz.compute.attention import attention
@@ -22,6 +22,7 @@ __all__ = [
     "load",
     "load_stack",
     "preset",
+    "preset_stack",
     "reach",
     "to_flex",
     "work",

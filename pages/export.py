@@ -1,7 +1,6 @@
 """Take the pattern elsewhere: as a link, a file or code."""
 
 from collections.abc import Callable
-from urllib.parse import urljoin
 
 import streamlit as st
 
@@ -22,8 +21,7 @@ def download(label: str, file_name: str, data: Callable[[], bytes | str]) -> Non
 widgets.heading("Export", "Take this pattern to a colleague, a file or your own model.")
 st.subheader("Link", anchor=False)
 if code := links.encode(pattern):
-    address = urljoin(st.context.url or "/", f"./?{links.PARAMETER}={code}")
-    st.code(address, language=None)
+    st.code(widgets.link("", **{links.PARAMETER: code}), language=None)
     st.caption("It holds the whole pattern, painted blocks included. The server stores nothing.")
 else:
     st.info("This pattern is too large for a link. Send the file instead: it holds everything.")

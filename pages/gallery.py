@@ -1,12 +1,10 @@
 """Start from a published pattern."""
 
-from functools import partial
-
 import streamlit as st
 
 from bsviz.compute import summaries
 from bsviz.pattern import PRESETS, preset
-from bsviz.ui import pins, results, shell, state, widgets
+from bsviz.ui import pins, results, shell, widgets
 
 COLUMNS = 4
 widgets.heading(
@@ -25,8 +23,7 @@ for index, (name, found) in enumerate(PRESETS.items()):
         st.caption(f"{found.source}. Shown with {summaries.pattern_size(pattern)}.")
         with st.container(horizontal=True, height="stretch", vertical_alignment="bottom"):
             if st.button("Open", key=f"open_{name}"):
-                state.replace_with(partial(preset, name))
-                st.switch_page(shell.page_path("design"))
+                shell.open_in_design(pattern)
             st.button(
                 "Pinned" if pattern in pins.pinned() else "Pin",
                 key=f"pin_{name}",

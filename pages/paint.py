@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from bsviz.ui import live_figures, painter, state, widgets
+from bsviz.ui import address, live_figures, painter, state, widgets
 
 widgets.heading("Paint", "Click or drag to add blocks. Start on a coloured one to remove them.")
 
@@ -20,6 +20,7 @@ side.caption(
 @st.fragment
 def studio() -> None:
     pattern = state.pattern()
+    address.update()
     if pattern.blocks <= painter.MAX_BLOCKS:
         painter.show()
     else:

@@ -1,49 +1,66 @@
-"""A pattern's reach in the form that is drawn: small enough to cache and to send."""
+"""Reach in the form that is drawn: small enough to cache and to send."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bsviz.analysis.paths import NO_PATH, Hops
+from bsviz.analysis.gaps import why_unreachable
+from bsviz.analysis.graph import Graph, recent_graph
 from bsviz.analysis.pooling import cell_size, pool
-from bsviz.analysis.reach import Reach, hop_table, summarise
-from bsviz.pattern import Pattern
+from bsviz.analysis.reach import Histogram, Reach, coverage, histogram_of, summarise
+from bsviz.analysis.search import NO_PATH, Hops, all_hops
+from bsviz.pattern import Pattern, Stack
 from bsviz.pattern.indices import slabs
 from bsviz.progress import Report, silent
 
 MOST_CELLS = 256
 NO_PAIR, UNREACHABLE = 0, 2**16 - 1
+_SEARCHING = "Finding shortest paths"
 
 
 @dataclass(frozen=True, eq=False)
 class HopMap:
     reach: Reach
-    histogram: NDArray[np.int64]
-    """Pairs by hop count, with the unreachable ones at index 0."""
+    histogram: Histogram
     worst: Hops
     """[cells, cells]: the most hops of any pair in the cell, NO_PAIR or UNREACHABLE."""
     tokens_per_cell: int
     pooled: bool
+    worst_pair: tuple[int, int] | None
+    """(query token, key token) of a dense pair with no path, or else with the longest."""
+    why_unreachable: str | None
 
     @property
     def most_hops(self) -> int:
         return len(self.histogram) - 1
 
     def share_within(self, layers: int) -> float:
-        """Of all dense pairs, those that are joined within so many layers."""
-        total = int(self.histogram.sum())
-        return int(self.histogram[1 : layers + 1].sum()) / total if total else 1.0
+        return coverage(self.histogram, layers)
 
 
-def hop_map(pattern: Pattern, report: Report = silent) -> HopMap:
-    report(0, "Finding shortest paths")
-    table = hop_table(pattern, lambda fraction: report(0.9 * fraction, "Finding shortest paths"))
-    histogram = table.histogram()
-    marked = np.where(table.hops == NO_PATH, np.uint16(UNREACHABLE), table.hops)
-    for rows in slabs(*marked.shape):
-        marked[rows][table.pair_counts(rows) == 0] = NO_PAIR
-    size = cell_size(len(marked), MOST_CELLS)
-    worst = pool(np.maximum, marked, size)
-    reach = summarise(histogram, table.exact)
-    return HopMap(reach, histogram, worst, size * table.node_size, pooled=size > 1)
+def _dense_pair_in(graph: Graph, query_node: int, key_node: int) -> tuple[int, int]:
+    queries, keys = (graph.first[at] + np.arange(graph.tokens[at]) for at in (query_node, key_node))
+    # The nearest tokens are in one document if any are.
+    if query_node != key_node:
+        return (
+            (int(queries[0]), int(keys[-1]))
+            if query_node > key_node
+            else (int(queries[-1]), int(keys[0]))
+        )
+    key = int(keys[graph.is_dense(queries[1:], keys[:-1]).argmax()])
+    return key + 1, key
+
+
+def hop_map(source: Pattern | Stack, report: Report = silent) -> HopMap:
+    report(0, _SEARCHING)
+    graph = recent_graph(source)
+    hops = all_hops(graph.layers, lambda fraction: report(0.1 + 0.8 * fraction, _SEARCHING))
+    histogram = histogram_of(graph, hops)
+    for rows in slabs(*hops.shape):
+        hops[rows][hops[rows] == NO_PATH] = UNREACHABLE
+        hops[rows] *= graph.dense(rows)
+    pair = _dense_pair_in(graph, *divmod(int(hops.argmax()), graph.count)) if hops.any() else None
+    why = why_unreachable(graph, hops == UNREACHABLE) if histogram[NO_PATH] else None
+    size = cell_size(graph.count, MOST_CELLS)
+    reach, worst = summarise(histogram, graph.exact), pool(np.maximum, hops, size)
+    return HopMap(reach, histogram, worst, size * graph.node_size, size > 1, pair, why)

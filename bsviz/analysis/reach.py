@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bsviz.analysis.paths import NO_PATH, Hops, Progress, all_hops
-from bsviz.analysis.work import work
-from bsviz.pattern import Pattern
-from bsviz.pattern.indices import Indices, positions, slabs
-from bsviz.pattern.layout import dense_blocks
-from bsviz.pattern.pattern import layout_of, require_pattern
+from bsviz.analysis.graph import Graph, graph_of
+from bsviz.analysis.search import NO_PATH, Hops, all_hops
+from bsviz.pattern import Pattern, Stack
+from bsviz.pattern.indices import slabs
 
-MAX_EXACT_TOKENS = 8192
-"""Past this length, a pattern that splits its blocks gets a lower bound in place of exact hops."""
+Histogram = NDArray[np.int64]
+"""Dense pairs by hop count, with the unreachable ones at NO_PATH."""
 
 
 @dataclass(frozen=True)
@@ -27,73 +25,35 @@ class Reach:
     diameter_lower_bound: int | None
 
 
-@dataclass(frozen=True, eq=False)
-class HopTable:
-    """Hops between nodes, each of which stands for `node_size` consecutive tokens."""
+def histogram_of(graph: Graph, hops: Hops) -> Histogram:
+    size, bins = graph.node_size, int(hops.max()) + 1
 
-    pattern: Pattern
-    node_size: int
-    exact: bool
-    hops: Hops
-    """[query node, key node]; NO_PATH where there is none."""
+    def count(entries: Hops) -> Histogram:
+        return np.bincount(entries.ravel(), minlength=bins)
 
-    def pair_counts(self, rows: slice) -> Indices:
-        """[rows, nodes]: how many dense pairs of different tokens each entry stands for."""
-        pattern, size = self.pattern, self.node_size
-        node = positions(len(self.hops)).astype(np.int64)
-        first = node * size
-        tokens = np.minimum(size, pattern.seq_len - first)
-        counts = tokens[rows, None] * tokens * pattern.dense_allows(first[rows, None], first)
-        within = tokens[rows] * (tokens[rows] - 1) // (2 if pattern.causal else 1)
-        counts[node[rows] - rows.start, node[rows]] = within
-        if not self.exact and pattern.documents:
-            # A document may end inside a block. A bound needs only which entries hold a pair.
-            counts = dense_blocks(pattern, rows).astype(np.int64)
-            documents = pattern.document_of(first + tokens - 1) - pattern.document_of(first) + 1
-            counts[node[rows] - rows.start, node[rows]] = (tokens > documents)[rows]
-        return counts
-
-    def histogram(self) -> NDArray[np.int64]:
-        """Pairs by hop count, with the unreachable ones at NO_PATH."""
-        pairs = np.zeros(int(self.hops.max()) + 1, np.int64)
-        for rows in slabs(*self.hops.shape):
-            weights = self.pair_counts(rows).ravel()
-            pairs += np.bincount(self.hops[rows].ravel(), weights, len(pairs)).astype(np.int64)
-        return pairs[: np.flatnonzero(pairs).max(initial=0) + 1]
+    # Under one causality and one set of documents, only dense pairs can have a path.
+    plain = graph.exact and len(graph.frames) == 1
+    between, edge = np.zeros(bins, np.int64), np.zeros(bins, np.int64)
+    for rows in slabs(*hops.shape):
+        dense = hops[rows] if plain else hops[rows] * graph.dense(rows)
+        between += count(dense[:, : rows.stop] if graph.causal else dense)
+        edge += count(dense[:, -1])
+    own = hops.diagonal() * (plain | (graph.pairs_within > 0))
+    edge += count(dense[-1]) - 2 * count(own[-1:])
+    # The last node may be short, and the diagonal stands for pairs inside a node.
+    pairs = size * size * (between - count(own)) - size * (size - int(graph.tokens[-1])) * edge
+    np.add.at(pairs, own, graph.pairs_within)
+    pairs[NO_PATH] = graph.pair_count - pairs[1:].sum()
+    return pairs[: np.flatnonzero(pairs).max(initial=0) + 1]
 
 
-def _blocks_are_whole(pattern: Pattern) -> bool:
-    """Whether all tokens of a block have the same neighbours, apart from the causal triangle."""
-    if any(end % pattern.block_size for end in np.cumsum(pattern.document_lengths[:-1])):
-        return False
-    if all(rule.unit == "blocks" for rule in pattern.rules):
-        return True
-    tokens = np.minimum(
-        pattern.block_size, pattern.seq_len - positions(pattern.blocks) * pattern.block_size
-    ).astype(np.int64)
-    active = layout_of(pattern).active
-    pairs = sum(int(tokens[rows] @ active[rows] @ tokens) for rows in slabs(*active.shape))
-    if pattern.causal:
-        pairs -= int((tokens * (tokens - 1) // 2)[active.diagonal()].sum())
-    return pairs == work(pattern).allowed_pairs
+def coverage(histogram: Histogram, layers: int) -> float:
+    """Of all dense pairs, the share that is joined within so many layers."""
+    total = int(histogram.sum())
+    return int(histogram[1 : layers + 1].sum()) / total if total else 1.0
 
 
-def node_size(pattern: Pattern) -> tuple[int, bool]:
-    """The tokens that one node of the pattern's graph stands for, and whether hops are exact."""
-    if _blocks_are_whole(pattern):
-        return pattern.block_size, True
-    return (1, True) if pattern.seq_len <= MAX_EXACT_TOKENS else (pattern.block_size, False)
-
-
-def hop_table(pattern: Pattern, progress: Progress = lambda fraction: None) -> HopTable:
-    # The residual connection lets information wait at a token, so hops are shortest paths. Two
-    # tokens of one block are joined by the shortest cycle through that block.
-    size, exact = node_size(pattern)
-    edges = pattern.block_mask() if size == pattern.block_size else pattern.token_mask()
-    return HopTable(pattern, size, exact, all_hops(edges, progress))
-
-
-def summarise(histogram: NDArray[np.int64], exact: bool) -> Reach:
+def summarise(histogram: Histogram, exact: bool) -> Reach:
     unreachable, reachable = int(histogram[NO_PATH]), int(histogram[1:].sum())
     diameter = None if unreachable else len(histogram) - 1
     if not exact:
@@ -103,7 +63,8 @@ def summarise(histogram: NDArray[np.int64], exact: bool) -> Reach:
     return Reach(diameter, unreachable, mean, hops_exact=True, diameter_lower_bound=diameter)
 
 
-def reach(pattern: Pattern) -> Reach:
-    """The pattern's diameter, mean hops and unreachable pairs."""
-    table = hop_table(require_pattern(pattern))
-    return summarise(table.histogram(), table.exact)
+def reach(pattern: Pattern | Stack) -> Reach:
+    """Diameter, mean hops and unreachable pairs. A stack's heads are united, and its layers follow
+    one another and repeat; a single pattern stands in every layer."""
+    graph = graph_of(pattern)
+    return summarise(histogram_of(graph, all_hops(graph.layers)), graph.exact)

@@ -6,14 +6,15 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 from bsviz.analysis.reach import reach
+from bsviz.analysis.stack_cost import head_costs, total_cost
 from bsviz.analysis.warnings import warnings_for
 from bsviz.analysis.work import work
 from bsviz.cli import output, speed
-from bsviz.cli.source import chosen_pattern, given
+from bsviz.cli.source import chosen_pattern, given, reading_of
 from bsviz.compute.records import MISMATCH, Workload, usual_workload
 from bsviz.errors import PatternError
 from bsviz.formats.exports import json_schema
-from bsviz.pattern import Pattern
+from bsviz.pattern import Pattern, Stack
 
 MISMATCH_STATUS = 1
 
@@ -30,10 +31,23 @@ def _identity(pattern: Pattern) -> dict[str, Any]:
     return {name: getattr(pattern, name) for name in ("name", "seq_len", "block_size", "causal")}
 
 
+def _stack_figures(stack: Stack, heads: int | None) -> dict[str, Any]:
+    """Counts are summed over the listed layers, each with all heads."""
+    layers, heads = len(stack.layers), max(map(len, stack.layers)) if heads is None else heads
+    cost = total_cost(stack, head_costs(stack), layers, heads)
+    shape = {"seq_len": stack.seq_len, "layers": layers, "heads": heads}
+    return shape | asdict(cost) | {"density": cost.density} | asdict(reach(stack))
+
+
 def stats(arguments: Namespace) -> int:
-    pattern = chosen_pattern(arguments)
-    figures = _identity(pattern) | asdict(work(pattern)) | asdict(reach(pattern))
-    warnings = warnings_for(pattern)
+    reading = reading_of(arguments)
+    if reading.is_single or given(arguments, "layer", "head"):
+        patterns = [pattern := chosen_pattern(arguments, reading)]
+        figures = _identity(pattern) | asdict(work(pattern)) | asdict(reach(pattern))
+    else:
+        patterns = list(reading.stack.distinct)
+        figures = _stack_figures(reading.stack, arguments.heads)
+    warnings = list(dict.fromkeys(text for each in patterns for text in warnings_for(each)))
     if arguments.json:
         output.print_json(figures | {"warnings": warnings})
     else:

@@ -8,7 +8,7 @@ from typing import Any
 from bsviz.errors import PatternError
 from bsviz.formats.files import read_path
 from bsviz.formats.reading import Reading, Request
-from bsviz.pattern import PRESETS, Pattern, Stack, preset
+from bsviz.pattern import PRESETS, STACK_PRESETS, Pattern, Stack, preset, preset_stack
 from bsviz.pattern.messages import suggestion
 from bsviz.pattern.presets import preset_key
 
@@ -23,8 +23,11 @@ def reading_of(arguments: Namespace) -> Reading:
     overrides, name = given(arguments, "seq_len", "block_size", "causal"), arguments.file
     if name is None or (preset_key(name) in PRESETS and not os.path.isfile(name)):
         return Reading(Stack([[preset(name or BENCH_PRESET, **overrides)]]))
+    if preset_key(name) in STACK_PRESETS and not os.path.isfile(name):
+        return Reading(preset_stack(name, **overrides))
     if not os.path.exists(name):
-        raise PatternError(f"{name} is neither a file nor a preset; {suggestion(name, PRESETS)}")
+        hint = suggestion(name, [*PRESETS, *STACK_PRESETS])
+        raise PatternError(f"{name} is neither a file nor a preset; {hint}")
     reading = read_path(name, Request(overrides, heads=arguments.heads, unit=arguments.unit))
     for note in reading.notes:
         print(f"bsviz: note: {note}", file=sys.stderr)

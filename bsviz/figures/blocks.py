@@ -7,12 +7,13 @@ import numpy as np
 import plotly.graph_objects as go
 from PIL import Image, ImageColor
 
-from bsviz.analysis.owners import NOBODY, BlockDetail, Owners, owner_labels
+from bsviz.analysis.owners import NOBODY, BlockDetail, Owners, block_owners, owner_labels
 from bsviz.analysis.pooling import cell_size, pool
 from bsviz.figures import style
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, Mask
 from bsviz.pattern.pattern import layout_of
+from bsviz.progress import Report, silent
 
 MOST_DRAWN_CELLS = 128
 """Up to this side a grid is drawn cell by cell; a larger one is a picture, which draws faster."""
@@ -51,6 +52,14 @@ def pattern_png(pattern: Pattern, owners: Owners, pixels: int = 1024) -> bytes:
     image = picture(owners, style.owner_colours(len(pattern.rules)), pixels, partial)
     side = image.width * max(1, round(pixels / image.width))
     return png(image.resize((side, side), Image.Resampling.NEAREST))
+
+
+def thumbnails(patterns: tuple[Pattern, ...], report: Report = silent) -> list[bytes]:
+    pictures: dict[Pattern, bytes] = {}
+    for nth, pattern in enumerate(dict.fromkeys(patterns)):
+        report(nth / len(patterns), "Drawing the patterns")
+        pictures[pattern] = pattern_png(pattern, block_owners(pattern), 256)
+    return [pictures[pattern] for pattern in patterns]
 
 
 def grid(owners: Owners, colours: list[str], left: int, top: int) -> go.Heatmap | go.Image:

@@ -44,7 +44,7 @@ def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> go.Figure:
 
 
 def hop_histogram(hops: HopMap, layers: int) -> go.Figure:
-    figure = style.chart("Hops", "Token pairs", 420, bargap=0.15 if hops.most_hops < 80 else 0)
+    figure = style.chart("Hops", "Token pairs", 260, bargap=0.15 if hops.most_hops < 80 else 0)
     counts = np.arange(1, hops.most_hops + 1)
     hover = "%{y:,} pairs need %{x}<extra></extra>"
     for name, colour, shown in (
@@ -70,3 +70,18 @@ def hop_histogram(hops: HopMap, layers: int) -> go.Figure:
         )
     figure.update_xaxes(tickvals=list(ticks), ticktext=list(ticks.values()))
     return figure.update_layout(barmode="overlay")
+
+
+def coverage_curve(hops: HopMap, layers: int) -> go.Figure:
+    title = "Pairs joined" if hops.reach.hops_exact else "Pairs joined, at most"
+    figure = style.chart("Layers", title, 260, showlegend=False)
+    shares = np.r_[0, hops.histogram[1:].cumsum()] / max(1, hops.histogram.sum())
+    figure.add_scatter(
+        y=shares,
+        mode="lines+markers" if len(shares) <= 40 else "lines",
+        line={"color": style.BLUE},
+        hovertemplate="%{y:.2%} after %{x}<extra></extra>",
+    )
+    figure.add_vline(layers, line={"color": style.GREY, "dash": "dot", "width": 1})
+    figure.update_xaxes(dtick=1 if len(shares) <= 12 else None)
+    return figure.update_yaxes(range=[0, 1.05], tickformat=".0%")

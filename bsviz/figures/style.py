@@ -3,6 +3,7 @@
 from typing import Any
 
 import plotly.graph_objects as go
+from PIL import ImageColor
 
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 SKY, VERMILION, YELLOW, GREY = "#56B4E9", "#D55E00", "#F0E442", "#8A8F98"
@@ -63,3 +64,8 @@ def matrix(unit: str, queries: range, keys: range, height: int) -> go.Figure:
 def legend_entry(name: str, colour: str, symbol: str = "square") -> go.Scatter:
     marker = {"color": colour, "size": 12, "symbol": symbol}
     return go.Scatter(x=[None], y=[None], mode="markers", name=name, marker=marker, showlegend=True)
+
+
+def translucent(colour: str, opacity: float) -> str:
+    red, green, blue = ImageColor.getrgb(colour)[:3]
+    return f"rgba({red},{green},{blue},{opacity})"

@@ -1,7 +1,9 @@
-"""A queue in front of one worker process. Its jobs never overlap, so timings do not either."""
+"""A fair queue in front of worker processes. With one worker, its jobs never overlap."""
 
+import itertools
 import threading
-from collections import deque
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,8 @@ from bsviz_kernels.child import Child, ChildExitedError
 
 DEFAULT_TIME_LIMIT_SECONDS = 600
 CANCELLED = "The job was cancelled."
+_WATCH_SECONDS = 0.1
+_STARTING = Update(0, "Starting")
 
 
 @dataclass(eq=False)
@@ -17,77 +21,113 @@ class Job:
     function: str
     """"module:name", so that only the worker imports it. It must take a `report` argument."""
     arguments: tuple[Any, ...]
-    update: Update = field(default_factory=lambda: Update(0, "Starting the worker"))
+    visitor: str = ""
+    update: Update = _STARTING
     outcome: Outcome | None = None
     finished: threading.Event = field(default_factory=threading.Event)
 
 
 class Lane:
-    def __init__(self, time_limit_seconds: float = DEFAULT_TIME_LIMIT_SECONDS) -> None:
-        self._time_limit = time_limit_seconds
-        self._changed = threading.Condition()
-        self._waiting: deque[Job] = deque()
-        self._running: Job | None = None
-        self._worker: Child | None = None
-        threading.Thread(target=self._dispatch, daemon=True).start()
+    """Jobs go in rounds, and a visitor has one job a round, so no one's backlog delays the others.
 
-    def submit(self, function: str, *arguments: Any) -> Job:
-        job = Job(function, arguments)
+    A job that has run for `patience_seconds` while others wait starts again in the `overflow` lane.
+    """
+
+    def __init__(
+        self,
+        time_limit_seconds: float = DEFAULT_TIME_LIMIT_SECONDS,
+        workers: int = 1,
+        environment: Mapping[str, str] | None = None,
+        overflow: "Lane | None" = None,
+        patience_seconds: float = 2,
+    ) -> None:
+        self._time_limit, self._environment = time_limit_seconds, environment
+        self._overflow, self._patience = overflow, patience_seconds
+        self._worker_count = workers
+        self._changed = threading.Condition()
+        self._turns: dict[Job, tuple[int, int]] = {}
+        """The round and the arrival number of each job that waits or runs."""
+        self._running: dict[Job, Child] = {}
+        self._round, self._arrivals = 0, itertools.count()
+        for _ in range(workers):
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, job: Job) -> Job:
         with self._changed:
-            self._waiting.append(job)
+            own = [turn[0] for other, turn in self._turns.items() if other.visitor == job.visitor]
+            self._turns[job] = max([self._round, *own]) + 1, next(self._arrivals)
             self._changed.notify()
         return job
 
+    def _waiting(self) -> list[Job]:
+        return sorted(self._turns.keys() - self._running.keys(), key=self._turns.__getitem__)
+
     def jobs_ahead_of(self, job: Job) -> int:
+        """How many must end before this one starts."""
         with self._changed:
-            if job not in self._waiting:
-                return 0
-            return self._waiting.index(job) + (self._running is not None)
+            if job in (waiting := self._waiting()):
+                return max(0, waiting.index(job) + len(self._running) + 1 - self._worker_count)
+            return self._overflow.jobs_ahead_of(job) if self._overflow else 0
 
     def cancel(self, job: Job, reason: str = CANCELLED) -> None:
-        self._finish(job, Outcome(error=reason, spoils_worker=True))
+        with self._changed:
+            if job in self._turns:
+                self._finish(job, Outcome(error=reason, spoils_worker=True))
+            elif self._overflow:
+                self._overflow.cancel(job, reason)
+
+    def _remove(self, job: Job, kill: bool) -> None:
+        del self._turns[job]
+        if (worker := self._running.pop(job, None)) and kill:
+            worker.kill()
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         with self._changed:
-            if job.outcome is not None:
-                return
-            if job in self._waiting:
-                self._waiting.remove(job)
-            elif outcome.spoils_worker and self._worker:
-                self._worker.kill()
-            if job is self._running:
-                self._running = None
-            job.outcome = outcome
-            job.finished.set()
+            if job in self._turns:
+                self._remove(job, kill=outcome.spoils_worker)
+                job.outcome, job.arguments = outcome, ()
+                job.finished.set()
 
-    def _dispatch(self) -> None:
+    def _serve(self) -> None:
+        worker: Child | None = None
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._waiting)
-                job = self._running = self._waiting.popleft()
-            late = f"The job was stopped at the time limit of {self._time_limit:g} s."
-            timer = threading.Timer(self._time_limit, self.cancel, (job, late))
-            timer.daemon = True
-            timer.start()
-            try:
-                outcome = self._run(job)
-            except ChildExitedError as error:
-                cause = f"The worker stopped, perhaps for lack of memory. {error}"
-                outcome = Outcome(error=cause)
-            except Exception as error:
-                outcome = Outcome(None, f"The job could not be run: {error}", True)
-            timer.cancel()
-            self._finish(job, outcome)
+                job = self._changed.wait_for(self._waiting)[0]
+                self._round = max(self._round, self._turns[job][0])
+                try:
+                    if worker is None or not worker.alive:
+                        worker = Child("bsviz.jobs", self._environment)
+                except OSError as error:
+                    self._finish(job, Outcome(error=f"No worker could be started: {error}"))
+                    continue
+                self._running[job] = worker
+            threading.Thread(target=self._watch, args=(job,), daemon=True).start()
+            self._finish(job, _run(job, worker))
 
-    def _run(self, job: Job) -> Outcome:
-        with self._changed:
-            if job.outcome is not None:
-                return job.outcome
-            if self._worker is None or not self._worker.alive:
-                self._worker = Child("bsviz.jobs")
-            worker = self._worker
+    def _watch(self, job: Job) -> None:
+        start = time.monotonic()
+        while not job.finished.wait(_WATCH_SECONDS):
+            seconds = time.monotonic() - start
+            with self._changed:
+                if job not in self._running:
+                    return
+                if seconds > self._time_limit:
+                    limit = f"The job was stopped at the time limit of {self._time_limit:g} s."
+                    self.cancel(job, limit)
+                elif self._overflow and seconds > self._patience and self._waiting():
+                    self._remove(job, kill=True)
+                    job.update = _STARTING
+                    self._overflow.submit(job)
+
+
+def _run(job: Job, worker: Child) -> Outcome:
+    try:
         worker.send((job.function, job.arguments))
         while isinstance(message := worker.receive(), Update):
             job.update = message
-        assert isinstance(message, Outcome)
-        return message
+    except ChildExitedError as error:
+        return Outcome(error=f"The worker stopped, perhaps for lack of memory. {error}")
+    except Exception as error:
+        return Outcome(None, f"The job could not be run: {error}", spoils_worker=True)
+    assert isinstance(message, Outcome)
+    return message

@@ -1,5 +1,7 @@
 """The worker process: it runs one function at a time, and reports progress and the outcome."""
 
+import os
+import pickle
 import pkgutil
 import time
 import traceback
@@ -12,6 +14,7 @@ from bsviz.progress import Report
 from bsviz_kernels.child import connect
 
 _SECONDS_BETWEEN_REPORTS = 0.05
+_NICENESS = 15
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Outcome:
     error: str | None = None
     spoils_worker: bool = False
     """After a CUDA fault every later call fails too, so an unforeseen error ends the worker."""
+    nbytes: int = 0
 
 
 def _reporter(send: Callable[[Any], None]) -> Report:
@@ -42,7 +46,8 @@ def _reporter(send: Callable[[Any], None]) -> Report:
 
 def _outcome(function: str, arguments: tuple[Any, ...], report: Report) -> Outcome:
     try:
-        return Outcome(pkgutil.resolve_name(function)(*arguments, report=report))
+        result = pkgutil.resolve_name(function)(*arguments, report=report)
+        return Outcome(result, nbytes=len(pickle.dumps(result)))
     except (PatternError, BackendUnavailableError) as error:
         return Outcome(error=str(error))
     except Exception as error:
@@ -55,5 +60,8 @@ def _outcome(function: str, arguments: tuple[Any, ...], report: Report) -> Outco
 
 def serve() -> None:
     requests, send = connect()
+    # On a small machine, pages matter more than jobs.
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
     for function, arguments in requests:
         send(_outcome(function, arguments, _reporter(send)))

@@ -7,7 +7,7 @@ from bsviz.errors import PatternError
 from bsviz.pattern.layout import State, dense_blocks
 from bsviz.pattern.limits import MAX_PAINTED_BLOCKS
 from bsviz.pattern.pattern import Pattern, layout_of
-from bsviz.pattern.presets import PRESETS, preset, preset_of
+from bsviz.pattern.presets import preset, scaling_preset
 from bsviz.pattern.rule import Block, Rule
 
 
@@ -30,15 +30,28 @@ def paint(pattern: Pattern, blocks: Iterable[Block], on: bool) -> Pattern:
     return pattern.replace(add_blocks=sorted(added), remove_blocks=sorted(removed))
 
 
+def at_length(pattern: Pattern, length: int) -> Pattern:
+    """The same rules at another length. Documents repeat to fill it; what lies past it is dropped."""
+    documents, left = [], length
+    for size in itertools.cycle(pattern.documents or ()):
+        if left == 0:
+            break
+        documents.append(min(size, left))
+        left -= documents[-1]
+    painted = {
+        name: [at for at in getattr(pattern, name) if max(at) * pattern.block_size < length]
+        for name in ("add_blocks", "remove_blocks")
+    }
+    return pattern.replace(seq_len=length, documents=documents or None, **painted)
+
+
 def resize(
     pattern: Pattern, seq_len: int, block_size: int, new_rules: Sequence[Rule] | None = None
 ) -> tuple[Pattern, str | None]:
     """Painted blocks stay on their tokens, and a preset is scaled. The text says what happened to
     painted blocks that could not be kept as they were."""
-    name = preset_of(pattern)
     rules: Sequence[Rule]
-    # The user's own rules may equal a preset's by chance, and must then stay as they are.
-    if name and PRESETS[name].title == pattern.name:
+    if name := scaling_preset(pattern):
         scaled = preset(name, seq_len, block_size)
         rules, documents = scaled.rules, scaled.documents
     elif pattern.documents and seq_len != pattern.seq_len:

@@ -80,13 +80,14 @@ def _dense_bounds(spec: Spec, queries: Span, keys: Span) -> Bounds:
     return Bounds(some, every)
 
 
-def dense_blocks(spec: Spec, rows: slice = slice(None)) -> Mask:
-    """[rows, blocks]: the blocks that hold a dense pair."""
-    keys = positions(spec.blocks)
+def dense_blocks(spec: Spec, rows: slice = slice(None), size: int | None = None) -> Mask:
+    """[rows, blocks]: the blocks that hold a dense pair, at the spec's block size or another."""
+    size = size or spec.block_size
+    keys = positions(-(-spec.seq_len // size)) * size
     queries = keys[rows, None]
     dense = np.empty((len(queries), len(keys)), bool)
     for some in slabs(*dense.shape):
-        dense[some] = _dense_bounds(spec, _span(spec, queries[some]), _span(spec, keys)).maybe_some
+        dense[some] = _dense_bounds(spec, Span(queries[some], size), Span(keys, size)).maybe_some
     return dense
 
 

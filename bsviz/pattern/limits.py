@@ -14,3 +14,5 @@ MAX_RULE_NUMBER = 2**30
 MAX_MASK_SIDE = 2**15
 MAX_UNDECIDED_BLOCKS = 2**24
 MAX_EVALUATED_PAIRS = 2**30
+# A byte for each pair of nodes in each different layer.
+MAX_GRAPH_BYTES = 2**30

@@ -246,3 +246,10 @@ def preset_of(pattern: Pattern) -> str | None:
         and list(pattern.documents or ()) == (found.documents(pattern.seq_len) or [])
     ]
     return min(alike, key=lambda name: PRESETS[name].title != pattern.name, default=None)
+
+
+def scaling_preset(pattern: Pattern) -> str | None:
+    """The preset whose rules the pattern takes when its length changes."""
+    name = preset_of(pattern)
+    # The user's own rules may equal a preset's by chance, and must then stay as they are.
+    return name if name and PRESETS[name].title == pattern.name else None

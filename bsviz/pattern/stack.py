@@ -1,7 +1,7 @@
 """Patterns for the layers and heads of a model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -27,9 +27,29 @@ class Stack:
         if len(lengths) > 1:
             raise PatternError(f"A stack's patterns must share one seq_len, but have {lengths}.")
 
+    @property
+    def seq_len(self) -> int:
+        return self.layers[0][0].seq_len
+
+    @property
+    def distinct(self) -> tuple[Pattern, ...]:
+        """One pattern for each different mask."""
+        return tuple({each.digest: each for heads in self.layers for each in heads}.values())
+
+    def heads(self, layer: int, count: int) -> list[Pattern]:
+        """The patterns of that layer in a model with `count` heads."""
+        listed = self.layers[layer % len(self.layers)]
+        if len(listed) > count:
+            raise PatternError(
+                f"Layer {layer} of the stack has {len(listed)} heads, but the model only {count}."
+            )
+        return [listed[head % len(listed)] for head in range(count)]
+
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any], **overrides: Any) -> Self:
         """`overrides` supply or replace fields of every pattern."""
+        if not isinstance(spec, Mapping):
+            raise PatternError(f'A stack is an object with "kind" and "layers", not {shown(spec)}.')
         for name in spec:
             if name not in _FIELDS:
                 raise PatternError(
@@ -55,12 +75,23 @@ class Stack:
             [[pattern(at, *each) for each in enumerate(heads)] for at, heads in enumerate(layers)]
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        layers = [[pattern.to_dict() for pattern in heads] for heads in self.layers]
+    def _written(self, write: Callable[[Pattern], dict[str, Any]]) -> dict[str, Any]:
+        layers = [list(map(write, heads)) for heads in self.layers]
         return {"version": VERSION, "kind": "stack", "layers": layers}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._written(Pattern.to_dict)
+
+    def brief(self) -> dict[str, Any]:
+        """Without the draws that follow from the specs."""
+        return self._written(Pattern.brief)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict()) + "\n"
+
+
+def as_stack(source: Pattern | Stack) -> Stack:
+    return source if isinstance(source, Stack) else Stack([[source]])
 
 
 def _check_shape(layers: Any) -> None:

@@ -1,15 +1,14 @@
 """The patterns that the suite and the sweeps measure."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from bsviz.analysis.work import work
 from bsviz.compute.records import Workload
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern, preset
+from bsviz.pattern.editing import at_length
 from bsviz.pattern.rules import Global, Random, Scatter, Window
 
 SUITE_TOKENS = 16_384
@@ -87,19 +86,10 @@ def _attempt(series: str, x: float, workload: Workload, make: Callable[[float], 
         return Case(series, x, workload, str(error))
 
 
-def _at_length(pattern: Pattern, length: float) -> Pattern:
-    """Documents repeat, or are cut off, to fill the new length."""
-    documents, left = [], int(length)
-    for size in itertools.cycle(pattern.documents or ()):
-        if left == 0:
-            break
-        documents.append(min(size, left))
-        left -= documents[-1]
-    return pattern.replace(seq_len=length, documents=documents or None)
-
-
 def _lengths(pattern: Pattern, workload: Workload) -> list[Case]:
-    return [_attempt("", length, workload, partial(_at_length, pattern)) for length in LENGTHS]
+    return [
+        _attempt("", length, workload, lambda n: at_length(pattern, int(n))) for length in LENGTHS
+    ]
 
 
 def _by_density(series: str, patterns: list[Pattern], workload: Workload) -> list[Case]:

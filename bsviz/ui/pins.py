@@ -64,8 +64,8 @@ def timings() -> dict[Pattern, Benchmark]:
     return {each: run[1] for each in pinned() if (run := found[f"compare_{each.digest}"])}
 
 
-def _column(pattern: Pattern, timed: Benchmark | None) -> dict[str, str]:
-    work, reach = results.work(pattern), results.hops(pattern).reach
+def _column(letter: str, pattern: Pattern, timed: Benchmark | None) -> dict[str, str]:
+    work, reach = results.work(pattern), results.hops(pattern, f"hops_{letter}").reach
     column = {
         "Active blocks": f"{work.active_blocks:,}",
         "Block fraction": wording.percent(work.block_fraction),
@@ -73,10 +73,8 @@ def _column(pattern: Pattern, timed: Benchmark | None) -> dict[str, str]:
         "Density": wording.percent(work.density),
         "Block pairs": f"{work.block_pairs:,}",
         "Diameter": widgets.diameter_label(reach),
-        "Mean hops": "–" if reach.mean_hops is None else f"{reach.mean_hops:.2f}",
-        "Unreachable pairs": "–"
-        if reach.unreachable_pairs is None
-        else f"{reach.unreachable_pairs:,}",
+        "Mean hops": widgets.mean_hops_label(reach),
+        "Unreachable pairs": widgets.unreachable_label(reach),
     }
     if timed and timed.sparse:
         column["Measured time"] = wording.milliseconds(timed.sparse.median_ms)
@@ -87,7 +85,7 @@ def _column(pattern: Pattern, timed: Benchmark | None) -> dict[str, str]:
 def table(timed: dict[Pattern, Benchmark]) -> None:
     with st.container():
         columns = {
-            letter: _column(each, timed.get(each))
+            letter: _column(letter, each, timed.get(each))
             for letter, each in zip(LETTERS, pinned(), strict=False)
         }
     figures = max(columns.values(), key=len)

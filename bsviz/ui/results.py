@@ -1,17 +1,12 @@
 """Figures derived from a pattern, shared by all visitors and keyed on the pattern's digest."""
 
-from functools import cache
-
-import streamlit as st
-
-from bsviz.analysis import hop_map, reach
+from bsviz.analysis import graph, hop_map
 from bsviz.analysis import work as counting
 from bsviz.analysis.owners import Owners, block_owners
 from bsviz.analysis.warnings import warnings_for
 from bsviz.cache import SizedCache
 from bsviz.figures.blocks import pattern_png
-from bsviz.jobs.lane import Lane
-from bsviz.pattern import Pattern
+from bsviz.pattern import Pattern, Stack
 from bsviz.ui import waiting
 
 # A larger graph could hold up the other visitors, so it goes to a worker.
@@ -22,11 +17,6 @@ _warnings: SizedCache[list[str]] = SizedCache(lambda warnings: 0, max_bytes=0)
 _owners: SizedCache[Owners] = SizedCache(lambda owners: owners.nbytes, max_bytes=2**28)
 _thumbnails: SizedCache[bytes] = SizedCache(len, max_bytes=2**24)
 _hops: SizedCache[hop_map.HopMap] = SizedCache(lambda hops: hops.worst.nbytes, max_bytes=2**26)
-
-
-@cache
-def _analysis_lane() -> Lane:
-    return Lane()
 
 
 def work(pattern: Pattern) -> counting.Work:
@@ -48,23 +38,12 @@ def thumbnail(pattern: Pattern) -> bytes:
 
 
 def reach_is_quick(pattern: Pattern) -> bool:
-    return pattern.seq_len <= _MOST_NODES_IN_SERVER * reach.node_size(pattern)[0]
+    return pattern.seq_len <= _MOST_NODES_IN_SERVER * graph.node_size(pattern)[0]
 
 
-def hops(pattern: Pattern) -> hop_map.HopMap:
-    """Waits, with a progress bar, if the graph is large."""
-
-    def build() -> hop_map.HopMap:
-        if reach_is_quick(pattern):
-            return hop_map.hop_map(pattern)
-        lane = _analysis_lane()
-        digest, job = st.session_state.get("hop_job", (None, None))
-        if digest != pattern.digest:
-            if job:
-                lane.cancel(job)
-            job = lane.submit("bsviz.analysis.hop_map:hop_map", pattern)
-            st.session_state.hop_job = pattern.digest, job
-        found: hop_map.HopMap = waiting.result_or_stop(lane, job)
-        return found
-
-    return _hops.get(pattern.digest, build)
+def hops(source: Pattern | Stack, slot: str = "hops") -> hop_map.HopMap:
+    """Waits, with a progress bar, for a stack or a large graph."""
+    if isinstance(source, Pattern) and reach_is_quick(source):
+        return _hops.get(source.digest, lambda: hop_map.hop_map(source))
+    found: hop_map.HopMap = waiting.result(slot, "bsviz.analysis.hop_map:hop_map", source)
+    return found

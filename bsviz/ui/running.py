@@ -1,76 +1,69 @@
-"""Asks for a workload, and runs torch jobs on the one worker that all visitors share."""
+"""Jobs that a visitor starts with a button, and the workload that the kernel's jobs take."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import streamlit as st
 
 from bsviz.compute.records import BACKEND_TITLES, DTYPE_BYTES, Machine, Workload, usual_workload
-from bsviz.jobs.lane import CANCELLED, Job, Lane
-from bsviz.pattern import Pattern
+from bsviz.jobs.desk import Queue, request_key
 from bsviz.ui import waiting, widgets
 
-_machine_jobs: list[Job] = []
-
-
-@cache
-def lane() -> Lane:
-    return Lane()
+_machines: list[Machine] = []
 
 
 def machine() -> Machine:
-    """What the worker's machine can run. It is asked once, or again if that failed."""
-    if not _machine_jobs or ((ended := _machine_jobs[0].outcome) and ended.error):
-        _machine_jobs[:] = [lane().submit("bsviz.compute.machine:describe_machine")]
-    found: Machine = waiting.result_or_stop(lane(), _machine_jobs[0])
-    return found
+    """What the worker's machine can run. Kept for good, so that no page queues for it twice."""
+    if not _machines:
+        function = "bsviz.compute.machine:describe_machine"
+        _machines.append(waiting.result("machine", function, queue=Queue.DEVICE))
+    return _machines[0]
 
 
 @dataclass(frozen=True)
 class Run:
-    """A job, with the pattern and the settings that it was started for."""
+    """A job, with the pattern or stack and the settings that it was started for."""
 
-    pattern: Pattern
+    source: Any
     settings: Any
-    job: Job
+    ticket: waiting.Ticket
 
 
-def start(key: str, function: str, pattern: Pattern, *settings: Any) -> None:
+def start(
+    key: str, function: str, source: Any, *settings: Any, queue: Queue = Queue.DEVICE
+) -> None:
     """Starts the visitor's job of this kind. One that is still going makes way, unless it is equal."""
     earlier: Run | None = st.session_state.get(f"{key}_pending")
-    if earlier and not earlier.job.finished.is_set():
-        if (earlier.pattern.digest, earlier.settings) == (pattern.digest, settings):
-            return
-        lane().cancel(earlier.job)
-    job = lane().submit(function, pattern, *settings)
-    st.session_state[f"{key}_pending"] = Run(pattern, settings, job)
+    done: Run | None = st.session_state.get(f"{key}_done")
+    ticket = waiting.ticket(
+        queue, function, source, *settings, seen=done.ticket.job if done else None
+    )
+    if earlier:
+        earlier.ticket.withdraw()
+    st.session_state[f"{key}_pending"] = Run(source, settings, ticket)
 
 
 def latest(
-    key: str, pattern: Pattern, *settings: Any, keep_stale: bool = True
-) -> tuple[Pattern, Any] | None:
-    """Waits for the visitor's job, and gives the last good result with the pattern it is for."""
+    key: str, source: Any, *settings: Any, keep_stale: bool = True
+) -> tuple[Any, Any] | None:
+    """Waits for the visitor's job, and gives the last good result with the source it is for."""
     with st.container():
         if pending := st.session_state.get(f"{key}_pending"):
-            ended = waiting.outcome(lane(), pending.job, cancel_key=f"{key}_cancel")
+            ended = waiting.outcome(pending.ticket, cancel_key=f"{key}_cancel")
             del st.session_state[f"{key}_pending"]
-            if ended.error == CANCELLED:
-                st.info(CANCELLED)
-            elif ended.error:
-                widgets.error(ended.error)
+            if ended.error:
+                waiting.show_failure(ended.error)
             else:
                 st.session_state[f"{key}_done"] = pending
         done: Run | None = st.session_state.get(f"{key}_done")
-        if done is None or done.job.outcome is None:
+        if done is None or done.ticket.job.outcome is None:
             return None
-        if not keep_stale and (done.pattern.digest, done.settings) != (pattern.digest, settings):
-            return None
-        if done.pattern.digest != pattern.digest:
-            _stale("the pattern has")
-        elif done.settings != settings:
-            _stale("the settings have")
-    return done.pattern, done.job.outcome.result
+        changed = request_key(done.source) != request_key(source)
+        if changed or done.settings != settings:
+            if not keep_stale:
+                return None
+            _stale("the pattern has" if changed else "the settings have")
+    return done.source, done.ticket.job.outcome.result
 
 
 def _stale(what: str) -> None:

@@ -4,38 +4,62 @@ from pathlib import Path
 
 import streamlit as st
 
-from bsviz.ui import APP_DIRECTORY, sidebar, state, upload, widgets
+from bsviz.pattern import Pattern
+from bsviz.ui import APP_DIRECTORY, address, sidebar, state, widgets
 
-PAGES = {
-    "design": ":material/grid_on:",
-    "paint": ":material/brush:",
-    "gallery": ":material/apps:",
-    "reach": ":material/route:",
-    "kernel": ":material/bolt:",
-    "speed": ":material/speed:",
-    "compare": ":material/compare:",
-    "export": ":material/ios_share:",
+# The pages under "" stand in the bar itself, and the others in menus.
+SECTIONS = {
+    "": {
+        "design": "grid_on",
+        "paint": "brush",
+        "reach": "route",
+        "kernel": "bolt",
+    },
+    "Patterns": {
+        "gallery": "apps",
+        "find": "search",
+        "stack": "layers",
+        "compare": "compare",
+        "export": "ios_share",
+    },
+    "Performance": {"cost": "trending_up", "speed": "speed"},
 }
+PAGES = [name for pages in SECTIONS.values() for name in pages]
+HOME = "design"
+_EXTRAS = Path(__file__).with_name("shell.html").read_text("utf-8")
 
 
 def page_path(name: str) -> Path:
     return APP_DIRECTORY / "pages" / f"{name}.py"
 
 
+def open_in_design(pattern: Pattern) -> None:
+    state.replace_with(lambda: pattern)
+    st.switch_page(page_path(HOME))
+
+
 def main() -> None:
     st.set_page_config("bsviz", ":material/grid_on:", layout="wide", initial_sidebar_state=340)
     st.logo(Path(__file__).with_name("logo.svg"), size="large")
-    pages = [
-        st.Page(page_path(name), title=name.title(), icon=icon) for name, icon in PAGES.items()
-    ]
+    pages = {
+        section: [
+            st.Page(
+                page_path(name), title=name.title(), icon=f":material/{icon}:", default=name == HOME
+            )
+            for name, icon in icons.items()
+        ]
+        for section, icons in SECTIONS.items()
+    }
     page = st.navigation(pages, position="top")
-    upload.follow_link()
+    address.follow()
+    address.update()
     with st.sidebar:
         sidebar.show()
+        st.html(_EXTRAS, unsafe_allow_javascript=True)
     # Always there, so that a message does not shift the page's elements and redraw them.
     with st.empty():
         if problem := state.take_problem():
-            widgets.error(f"{problem} The pattern is unchanged.")
+            widgets.error(problem)
         elif notes := state.take_notes():
             st.info(widgets.plain(" ".join(notes)), icon=":material/info:")
     page.run()

@@ -1,33 +1,36 @@
-"""The visitor's pattern. It is the one source of truth: widgets only show it and ask to change it."""
+"""The visitor's pattern and stack. Widgets only show them, and ask to change them."""
 
 import re
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
 from bsviz.errors import PatternError
-from bsviz.pattern import Pattern, preset
+from bsviz.pattern import Pattern, Stack, preset, preset_stack
 from bsviz.ui import results
 
-FIRST_PRESET = "window-stripes-globals"
+FIRST_PRESET = preset("window-stripes-globals")
+FIRST_STACK = preset_stack("shifted-windows-stack")
 _UNDO_STEPS = 100
 
+Value = TypeVar("Value", Pattern, Stack)
 
-class History:
-    def __init__(self, first: Pattern) -> None:
-        self.current = first
-        self.past: deque[Pattern] = deque(maxlen=_UNDO_STEPS)
-        self.future: deque[Pattern] = deque()
 
-    def adopt(self, changed: Pattern) -> None:
+class History(Generic[Value]):
+    def __init__(self, first: Value) -> None:
+        self.current: Value = first
+        self.past: deque[Value] = deque(maxlen=_UNDO_STEPS)
+        self.future: deque[Value] = deque()
+
+    def adopt(self, changed: Value) -> None:
         if changed != self.current:
             self.past.append(self.current)
             self.future.clear()
             self.current = changed
 
-    def _step(self, source: deque[Pattern], target: deque[Pattern]) -> None:
+    def _step(self, source: deque[Value], target: deque[Value]) -> None:
         if source:
             target.append(self.current)
             self.current = source.pop()
@@ -39,11 +42,18 @@ class History:
         self._step(self.future, self.past)
 
 
-def history() -> History:
-    if "history" not in st.session_state:
-        st.session_state.history = History(preset(FIRST_PRESET))
-    found: History = st.session_state.history
+def history() -> History[Pattern]:
+    found: History[Pattern] = st.session_state.setdefault("history", History(FIRST_PRESET))
     return found
+
+
+def stack_history() -> History[Stack]:
+    found: History[Stack] = st.session_state.setdefault("stack_history", History(FIRST_STACK))
+    return found
+
+
+def stack() -> Stack:
+    return stack_history().current
 
 
 def pattern() -> Pattern:
@@ -58,10 +68,21 @@ def change(make: Callable[[], Pattern]) -> None:
         results.work(changed)
         results.owners(changed)
     except PatternError as error:
-        st.session_state.problem = str(error)
-        st.session_state.pop("notes", None)
+        _refuse(error, "pattern")
     else:
         history().adopt(changed)
+
+
+def change_stack(make: Callable[[], Stack]) -> None:
+    try:
+        stack_history().adopt(make())
+    except PatternError as error:
+        _refuse(error, "stack")
+
+
+def _refuse(error: PatternError, what: str) -> None:
+    st.session_state.problem = f"{error} The {what} is unchanged."
+    st.session_state.pop("notes", None)
 
 
 def replace_with(make: Callable[[], Pattern]) -> None:
@@ -89,14 +110,14 @@ def take_problem() -> str | None:
 def bound(
     key: str,
     value: Any,
-    edit: Callable[[Any], Pattern],
-    apply: Callable[[Callable[[], Pattern]], None] = change,
+    edit: Callable[[Any], Any],
+    apply: Callable[[Callable[[], Any]], None] = change,
 ) -> dict[str, Any]:
     """Arguments for a widget that shows `value`, and whose new value `edit` makes a pattern of."""
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
 
-    def edited() -> Pattern:
+    def edited() -> Any:
         try:
             return edit(st.session_state[key])
         except PatternError as error:

@@ -1,9 +1,8 @@
-"""Takes a pattern from an uploaded file or from a link."""
+"""Takes a pattern from an uploaded file."""
 
 import streamlit as st
 
 from bsviz import formats
-from bsviz.formats import links
 from bsviz.formats.reading import Request
 from bsviz.pattern import Pattern
 from bsviz.pattern.limits import MAX_STACK_PATTERNS
@@ -26,8 +25,14 @@ def _read(data: bytes, name: str) -> Pattern:
     for note in reading.notes:
         state.note(note)
     if not reading.is_single:
-        state.note(f"The file holds several patterns; this is layer {layer}, head {head}.")
-    return reading.pattern(layer, head)
+        state.note(
+            f"The file holds several patterns. This is layer {layer}, head {head}; the Stack page "
+            "has them all."
+        )
+    chosen = reading.pattern(layer, head)
+    if not reading.is_single:
+        state.change_stack(lambda: reading.stack)
+    return chosen
 
 
 def _uploaded() -> None:
@@ -49,9 +54,3 @@ def show() -> None:
         meaning = "Which pattern to take from a file that holds several."
         st.number_input("Layer", 0, MAX_STACK_PATTERNS - 2, key="upload_layer", help=meaning)
         st.number_input("Head", 0, MAX_STACK_PATTERNS - 2, key="upload_head", help=meaning)
-
-
-def follow_link() -> None:
-    # The parameter is removed, since it would no longer describe the pattern after an edit.
-    if (code := st.query_params.pop(links.PARAMETER, None)) is not None:
-        state.replace_with(lambda: links.decode(code))

@@ -1,36 +1,102 @@
-"""Shows a job's progress until it ends. Any click interrupts the wait, and the job goes on."""
+"""A visitor's claim on a job: its progress, its place in the queue and a way to cancel it.
 
+Any click interrupts the wait, and the job goes on.
+"""
+
+import threading
+import uuid
+from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import streamlit as st
 
 from bsviz import wording
-from bsviz.jobs.lane import Job, Lane
+from bsviz.jobs.desk import Desk, Queue, request_key
+from bsviz.jobs.lane import CANCELLED, Job
 from bsviz.jobs.worker import Outcome
 from bsviz.ui import widgets
 
-_POLL_SECONDS = 0.15
+_POLL_SECONDS = 0.12
+_desks: list[Desk] = []
+_opening = threading.Lock()
 
 
-def outcome(lane: Lane, job: Job, cancel_key: str | None = None) -> Outcome:
-    place = st.empty()
-    if not job.finished.is_set():
+def desk() -> Desk:
+    # A second desk would mean a second GPU queue, so two first visitors must not both make one.
+    with _opening:
+        if not _desks:
+            _desks.append(Desk())
+    return _desks[0]
+
+
+@dataclass
+class Ticket:
+    key: Hashable
+    job: Job
+    withdrawn: bool = False
+
+    def withdraw(self) -> None:
+        if not self.withdrawn and not self.job.finished.is_set():
+            self.withdrawn = True
+            desk().withdraw(self.job)
+
+
+def key_of(function: str, *arguments: Any) -> Hashable:
+    return function, request_key(arguments)
+
+
+def ticket(queue: Queue, function: str, *arguments: Any, seen: Job | None = None) -> Ticket:
+    visitor = st.session_state.setdefault("visitor", uuid.uuid4().hex)
+    job = desk().request(visitor, queue, function, *arguments, seen=seen)
+    return Ticket(key_of(function, *arguments), job)
+
+
+def outcome(claim: Ticket, cancel_key: str | None = None) -> Outcome:
+    place, job = st.empty(), claim.job
+    if claim.withdrawn:
+        return Outcome(error=CANCELLED)
+    # A job that ends at once should not flash a bar.
+    if not job.finished.wait(_POLL_SECONDS):
         with place.container(horizontal=True, vertical_alignment="center"):
             bar = st.progress(0.0)
             if cancel_key:
-                st.button("Cancel", key=cancel_key, on_click=lane.cancel, args=(job,))
-        while not job.finished.wait(_POLL_SECONDS):
-            ahead = lane.jobs_ahead_of(job)
-            queued = f"Waiting for {wording.counted(ahead, 'job')} ahead of this one"
-            bar.progress(min(1.0, job.update.fraction), queued if ahead else job.update.message)
+                st.button("Cancel", key=cancel_key, on_click=claim.withdraw)
+        while not job.finished.is_set():
+            ahead = desk().jobs_ahead_of(job)
+            queued = f"In the queue, behind {wording.counted(ahead, 'job')}"
+            message = queued if ahead else widgets.plain(job.update.message)
+            bar.progress(min(1.0, job.update.fraction), message)
+            job.finished.wait(_POLL_SECONDS)
         place.empty()
     assert job.outcome
     return job.outcome
 
 
-def result_or_stop(lane: Lane, job: Job) -> Any:
-    ended = outcome(lane, job)
-    if ended.error:
-        widgets.error(ended.error)
-        st.stop()
+def show_failure(message: str) -> None:
+    if message == CANCELLED:
+        st.info(CANCELLED)
+    else:
+        widgets.error(message)
+
+
+def result(slot: str, function: str, *arguments: Any, queue: Queue = Queue.QUICK) -> Any:
+    """Computes in a worker, unasked, and replaces the visitor's earlier job in that slot.
+
+    If it fails or is cancelled, the page ends here with the cause and a way to try again.
+    """
+    name = f"ticket_{slot}"
+    earlier: Ticket | None = st.session_state.get(name)
+    if earlier is None or earlier.key != key_of(function, *arguments):
+        if earlier:
+            earlier.withdraw()
+        st.session_state[name] = ticket(queue, function, *arguments)
+    with st.container():
+        ended = outcome(st.session_state[name], f"{slot}_cancel")
+        if ended.error:
+            show_failure(ended.error)
+            st.button(
+                "Try again", f"{slot}_again", on_click=lambda: st.session_state.pop(name, None)
+            )
+            st.stop()
     return ended.result

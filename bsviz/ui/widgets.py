@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from urllib.parse import urlencode, urljoin
 
 import plotly.graph_objects as go
 import streamlit as st
@@ -42,3 +43,35 @@ def diameter_label(reach: Reach) -> str:
     if reach.diameter_lower_bound is None:
         return "∞"
     return f"{reach.diameter:,}" if reach.hops_exact else f"≥ {reach.diameter_lower_bound:,}"
+
+
+def mean_hops_label(reach: Reach) -> str:
+    return "–" if reach.mean_hops is None else f"{reach.mean_hops:.2f}"
+
+
+def choice(label: str, options: list[str], key: str) -> str:
+    """Like tabs, but only the chosen view is computed."""
+    return st.segmented_control(
+        label,
+        options,
+        default=options[0],
+        required=True,
+        key=key,
+        label_visibility="collapsed",
+        persist_state="session",
+    )
+
+
+def index_input(label: str, key: str, count: int, usual: int, **options: Any) -> int:
+    """A number below `count`. It is pulled back in, not reset, when the count shrinks."""
+    st.session_state[key] = min(st.session_state.get(key, usual), count - 1)
+    return st.number_input(label, min_value=0, key=key, persist_state="session", **options)
+
+
+def unreachable_label(reach: Reach) -> str:
+    return "–" if reach.unreachable_pairs is None else f"{reach.unreachable_pairs:,}"
+
+
+def link(page: str, **parameters: str) -> str:
+    """A full address, for a page other than the home page to show."""
+    return urljoin(st.context.url or "/", f"./{page}?{urlencode(parameters)}")

@@ -35,7 +35,7 @@ class Child:
             stdout=subprocess.PIPE,
             env={**os.environ, **search_path, **(environment or {})},
             # Ctrl-C is for the parent; the child ends when its pipe closes.
-            start_new_session=True,
+            process_group=0,
         )
 
     @property

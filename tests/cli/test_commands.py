@@ -1,5 +1,7 @@
 import json
 import socket
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -91,3 +93,19 @@ def test_bench_names_its_back_end_and_its_baseline(run):
     assert "Block-wise PyTorch, tiles of 64×64" in out
     assert "Dense: SDPA" in out
     assert "ideal speedup         4.00×" in out
+
+
+def test_stats_of_a_stack(run):
+    status, out, _ = run(
+        "stats", "sparse-transformer-heads", "--seq-len", 256, "--heads", 4, "--json"
+    )
+    found, parts = json.loads(out), bsviz.preset_stack("sparse-transformer-heads", 256).layers[0]
+    assert (status, found["layers"], found["heads"], found["diameter"]) == (0, 1, 4, 2)
+    assert found["allowed_pairs"] == 2 * sum(bsviz.work(part).allowed_pairs for part in parts)
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    command = [sys.executable, "-m", "bsviz", "schema"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

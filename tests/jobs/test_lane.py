@@ -1,9 +1,20 @@
 import os
+import signal
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from bsviz.jobs.lane import Lane
+import bsviz
+from bsviz.jobs import desk as desk_module
+from bsviz.jobs.desk import Desk, Queue
+from bsviz.jobs.lane import Job, Lane
+
+
+def submit(lane, function, *arguments, visitor=""):
+    return lane.submit(Job(function, arguments, visitor))
 
 
 def outcome(job):
@@ -30,8 +41,8 @@ def started(job):
 )
 def test_a_failure_costs_only_its_own_job(how, message, keeps_worker):
     lane = Lane()
-    jobs = [lane.submit("chores:process_id"), lane.submit("chores:fail", how)]
-    before, failed, after = map(outcome, [*jobs, lane.submit("chores:process_id")])
+    jobs = [submit(lane, "chores:process_id"), submit(lane, "chores:fail", how)]
+    before, failed, after = map(outcome, [*jobs, submit(lane, "chores:process_id")])
     assert message in failed.error
     assert after.result not in (None, os.getpid())
     assert (before.result == after.result) == keeps_worker
@@ -39,8 +50,8 @@ def test_a_failure_costs_only_its_own_job(how, message, keeps_worker):
 
 def test_jobs_wait_their_turn_and_can_be_cancelled():
     lane = Lane()
-    running = started(lane.submit("chores:sleep", 600))
-    waiting, last = lane.submit("chores:sleep", 600), lane.submit("chores:sleep", 0)
+    running = started(submit(lane, "chores:sleep", 600))
+    waiting, last = submit(lane, "chores:sleep", 600), submit(lane, "chores:sleep", 0)
     assert [lane.jobs_ahead_of(job) for job in (running, waiting, last)] == [0, 1, 2]
     lane.cancel(waiting)
     assert not running.finished.is_set()
@@ -50,4 +61,89 @@ def test_jobs_wait_their_turn_and_can_be_cancelled():
 
 
 def test_a_job_is_stopped_at_the_time_limit():
-    assert "time limit of 0.5 s" in outcome(Lane(0.5).submit("chores:sleep", 600)).error
+    assert "time limit of 0.5 s" in outcome(submit(Lane(0.5), "chores:sleep", 600)).error
+
+
+def test_one_visitor_s_backlog_does_not_delay_the_others():
+    lane = Lane()
+    running = started(submit(lane, "chores:sleep", 600, visitor="a"))
+    jobs = [submit(lane, "chores:span", visitor=visitor) for visitor in "aaabbc"]
+    assert [lane.jobs_ahead_of(job) for job in jobs] == [1, 4, 6, 2, 5, 3]
+    lane.cancel(running)
+    spans = [outcome(jobs[at]).result for at in (0, 3, 5, 1, 4, 2)]
+    moments = [moment for span in spans for moment in span]
+    assert moments == sorted(moments)
+
+
+def test_a_long_job_makes_way_for_a_short_one_and_still_ends():
+    quick = Lane(overflow=Lane(), patience_seconds=0.2)
+    endless = started(submit(quick, "chores:sleep", 600))
+    assert outcome(submit(quick, "chores:sleep", 0)).result == 0
+    slow = started(submit(quick, "chores:sleep", 1))
+    submit(quick, "chores:sleep", 0).finished.wait(60)
+    quick.cancel(endless)
+    assert (outcome(endless).error, outcome(slow).result) == ("The job was cancelled.", 1)
+
+
+def test_equal_requests_share_a_job_until_the_last_visitor_leaves():
+    desk = Desk()
+    job = started(desk.request("a", Queue.DEVICE, "chores:sleep", 600))
+    assert desk.request("b", Queue.DEVICE, "chores:sleep", 600) is job
+    desk.withdraw(job)
+    assert not job.finished.is_set()
+    desk.withdraw(job)
+    assert outcome(job).error
+    again = desk.request("a", Queue.DEVICE, "chores:sleep", 600)
+    assert again is not job
+    desk.withdraw(again)
+
+
+def test_results_are_shared_renewed_on_request_and_bounded(monkeypatch):
+    monkeypatch.setattr(desk_module, "MAX_RESULTS", 2)
+    desk = Desk()
+
+    def ask(seconds, **options):
+        job = desk.request("a", Queue.QUICK, "chores:sleep", seconds, **options)
+        assert outcome(job).result == seconds
+        return job
+
+    first = ask(0)
+    assert ask(0) is first
+    second = ask(0, seen=first)
+    assert second is not first
+    for seconds in (0.01, 0.02, 0.03):
+        ask(seconds)
+    assert ask(0) is not second
+
+
+def test_a_name_never_reaches_another_visitor_in_a_shared_measurement():
+    mine, yours = (bsviz.preset("dense").replace(name=name) for name in "ab")
+    assert desk_module.request_key(mine) == desk_module.request_key(yours)
+    assert desk_module.request_key(mine, named=True) != desk_module.request_key(yours, named=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_busy_worker_ends_with_its_server():
+    script = """
+import time
+from bsviz.jobs.lane import Job, Lane
+job = Lane().submit(Job("chores:sleep", (600,)))
+while not job.update.fraction:
+    time.sleep(0.01)
+print(job.update.message.split()[-1], flush=True)
+time.sleep(600)"""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen([sys.executable, "-c", script], stdout=-1, env=environment) as server:
+        status = Path(f"/proc/{int(server.stdout.readline())}/status")
+        server.send_signal(signal.SIGKILL)
+
+    def is_running():
+        try:
+            return "zombie" not in status.read_text()
+        except OSError:
+            return False
+
+    deadline = time.monotonic() + 30
+    while is_running() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not is_running()

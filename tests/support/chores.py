@@ -22,3 +22,9 @@ def fail(how, report):
     if how == "killed":
         os.kill(os.getpid(), signal.SIGKILL)
     raise {"refused": PatternError, "memory": MemoryError, "fault": RuntimeError}[how]("the cause")
+
+
+def span(report):
+    start = time.monotonic()
+    time.sleep(0.02)
+    return start, time.monotonic()

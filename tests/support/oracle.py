@@ -80,12 +80,22 @@ def token_mask(p):
     return as_mask(p, {(i, j) for i, j in pairs if (i // b, j // b) not in p.remove_blocks})
 
 
-def hops(mask):
+def hops(*masks):
     """Layer by layer, with a residual connection; 0 where there is no path."""
-    known = np.eye(len(mask), dtype=bool)
-    found = np.zeros(mask.shape, int)
-    for layer in itertools.count(1):
+    known = np.eye(len(masks[0]), dtype=bool)
+    found = np.zeros(known.shape, int)
+    for layer, mask in enumerate(itertools.cycle(masks), 1):
         new = (mask.astype(np.float32) @ known > 0) & ~known
-        if not new.any():
-            return found
         found[new], known = layer, known | new
+        if layer > found.max() + len(masks):
+            return found
+
+
+def stack_hops(stack):
+    return hops(*(np.any([p.token_mask() for p in heads], axis=0) for heads in stack.layers))
+
+
+def stack_pairs(stack):
+    """The dense pairs of different tokens."""
+    masks = [as_mask(p, dense_pairs(p)) for heads in stack.layers for p in heads]
+    return np.any(masks, axis=0) & ~np.eye(stack.seq_len, dtype=bool)

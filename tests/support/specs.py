@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from bsviz import Pattern
+from bsviz import Pattern, Stack
 from bsviz.pattern import bits
 
 
@@ -73,3 +73,19 @@ def patterns(
         remove_blocks=draw(listed),
         documents=np.diff(sorted(cuts | {0, seq_len})).tolist() if has_documents else None,
     )
+
+
+@st.composite
+def stacks(draw, longest=40):
+    """Often of whole blocks and one causality, since those take the block graph."""
+    seq_len, units = (
+        draw(st.integers(1, longest)),
+        draw(st.sampled_from([("blocks",), ("blocks", "tokens")])),
+    )
+    pool = draw(
+        st.lists(patterns(sizes=(4, 8), units=units, seq_len=seq_len), min_size=1, max_size=3)
+    )
+    if draw(st.integers(0, 3)):
+        pool = [p.replace(causal=pool[0].causal, documents=pool[0].documents) for p in pool]
+    heads = st.lists(st.sampled_from(pool), min_size=1, max_size=2)
+    return Stack(draw(st.lists(heads, min_size=1, max_size=4)))

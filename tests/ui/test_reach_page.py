@@ -1,4 +1,8 @@
-from app_test import metrics, open_app, page_text
+import pytest
+
+import bsviz
+from app_test import checked, metrics, open_app, page_text, visit
+from bsviz.ui import reach_view, structure_view
 from specs import make, window
 
 
@@ -18,3 +22,50 @@ def test_a_lower_bound_is_labelled():
     app = open_app("reach", make(16_384, 64, window(64, "tokens")))
     assert metrics(app) == {"Diameter": "≥ 255", "Mean hops": "–", "Unreachable pairs": "–"}
     assert "lower bounds" in page_text(app)
+
+
+def view(app, name):
+    app.session_state.reach_view = name
+    return checked(app.run())
+
+
+def test_one_click_shows_the_worst_pair_and_its_path():
+    app = view(open_app("reach", make(64, 8, window(1), causal=True)), "Shortest path")
+    app.number_input(key="reach_key").set_value(40).run()
+    assert "after **2 layers**" in page_text(app)
+    app.button(key="worst_pair").click().run()
+    assert "Token 56 can know token 7 after **7 layers**" in page_text(app)
+    assert app.dataframe[0].value["To token"].tolist() == [8, 16, 24, 32, 40, 48, 56]
+    app.number_input(key="reach_key").set_value(63).run()
+    assert "causality forbids" in page_text(app)
+
+
+def test_a_gap_is_explained():
+    text = page_text(open_app("reach", make(64, 8, window(4, "tokens", dilation=2))))
+    assert "Token 0 can never know token 1.** The tokens fall into 2 groups" in text
+
+
+def test_rules_seeds_and_bottlenecks():
+    app = view(open_app("reach", bsviz.preset("bigbird")), "What each rule buys")
+    assert app.table[0].value["Diameter"].tolist()[0] == "2"
+    assert "The diameter is **2** for 12 seeds" in page_text(app)
+    text = page_text(view(app, "Bottlenecks"))
+    assert "**block 0**" in text
+    assert "**block 63**" in text
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        make(1, 4),
+        make(9, 4),
+        make(16_384, 64, window(64, "tokens")),
+        make(40, 4, add_blocks=[[3, 1]]),
+    ],
+    ids=["one token", "no rules", "a bound", "painted"],
+)
+def test_every_view_takes_an_odd_pattern(pattern):
+    app = open_app("reach", pattern)
+    for name in [*reach_view.VIEWS, *structure_view.VIEWS]:
+        assert not view(app, name).error
+    assert not visit(app, "cost").error

@@ -1,0 +1,140 @@
+"""Searches the rule families for the patterns that buy the most reach with their blocks."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from bsviz.analysis.graph import graph_of
+from bsviz.analysis.reach import Reach, coverage, histogram_of, summarise
+from bsviz.analysis.search import all_hops
+from bsviz.analysis.work import work
+from bsviz.errors import PatternError
+from bsviz.pattern import PRESETS, Pattern, preset
+from bsviz.pattern import rules as r
+from bsviz.pattern.rule import Rule
+from bsviz.progress import Report, silent, within
+
+MAX_BLOCKS = 1024
+
+
+@dataclass(frozen=True)
+class Candidate:
+    pattern: Pattern
+    active_blocks: int
+    coverage: float
+    """The share of dense pairs joined within the layers; an upper bound unless hops are exact."""
+    reach: Reach
+
+
+@dataclass(frozen=True)
+class Search:
+    budget: int
+    layers: int
+    tried: tuple[Candidate, ...]
+    presets: tuple[Candidate, ...]
+
+    @property
+    def frontier(self) -> list[Candidate]:
+        """Cheapest first; each reaches further than all that cost no more. Presets compete too."""
+        exact = [each for each in self.tried + self.presets if each.reach.hops_exact]
+        found: list[Candidate] = []
+        for each in sorted(exact, key=lambda each: (each.active_blocks, -each.coverage)):
+            if not found or each.coverage > found[-1].coverage:
+                found.append(each)
+        return found
+
+    @property
+    def best(self) -> Candidate | None:
+        affordable = [each for each in self.frontier if each.active_blocks <= self.budget]
+        return affordable[-1] if affordable else None
+
+
+def _ladder(least: int, most: int) -> list[int]:
+    """Whole numbers that grow by about √2."""
+    steps = {round(2 ** (half / 2)) for half in range(2 * most.bit_length() + 1)}
+    return sorted(step for step in steps if least <= step <= most)
+
+
+def _companions(blocks: int, causal: bool) -> Iterator[tuple[str, list[Rule]]]:
+    """What a window is combined with."""
+    yield "", []
+    yield "powers", [r.Powers()]
+    yield "butterfly", [r.Butterfly()]
+    yield "a global block", [r.Global(positions=(0,))]
+    if causal:
+        yield "a global last block", [r.Global(positions=(-1,))]
+    for count in _ladder(1, min(8, blocks // 4)):
+        yield f"{count} random", [r.Random(per_row=count)]
+    for stride in _ladder(max(2, math.isqrt(blocks) // 4), blocks // 2):
+        yield f"columns every {stride}", [r.Columns(stride=stride, offset=stride - 1)]
+        yield f"diagonals every {stride}", [r.Diagonals(stride=stride)]
+        yield f"chunks of {stride}", [r.Chunks(size=stride)]
+        if (steps := min(stride, blocks // stride // 2)) >= 1:
+            yield f"{steps} steps of {stride}", [r.Window(radius=steps, dilation=stride)]
+
+
+def _measure(pattern: Pattern, layers: int) -> Candidate:
+    graph = graph_of(pattern)
+    histogram = histogram_of(graph, all_hops(graph.layers))
+    reach = summarise(histogram, graph.exact)
+    return Candidate(pattern, work(pattern).active_blocks, coverage(histogram, layers), reach)
+
+
+def _along_radius(
+    make: Callable[[int], Pattern], blocks: int, budget: int, layers: int
+) -> list[Candidate]:
+    """Doubles the window until it breaks the budget or joins all pairs, then finds the very radius."""
+
+    @cache
+    def at(radius: int) -> Candidate:
+        tried.append(_measure(make(radius), layers))
+        return tried[-1]
+
+    def is_enough(radius: int) -> bool:
+        return at(radius).active_blocks > budget or at(radius).coverage == 1
+
+    tried: list[Candidate] = []
+    low, high = -1, 0
+    while not is_enough(high):
+        low, high = high, min(blocks, max(1, 2 * high))
+    bisect.bisect_left(range(low + 1, high), True, key=is_enough)
+    return tried
+
+
+def search(
+    seq_len: int, block_size: int, causal: bool, budget: int, layers: int, report: Report = silent
+) -> Search:
+    empty = Pattern(seq_len=seq_len, block_size=block_size, causal=causal)
+    if empty.blocks > MAX_BLOCKS:
+        raise PatternError(
+            f"The search takes up to {MAX_BLOCKS:,} blocks a side, and this pattern has "
+            f"{empty.blocks:,}. Use fewer tokens or larger blocks."
+        )
+    companions, tried = list(_companions(empty.blocks, causal)), {}
+    for nth, (name, rules) in enumerate(companions):
+        report(0.7 * nth / len(companions), "Trying the rule families")
+
+        def make(radius: int, name: str = name, rules: list[Rule] = rules) -> Pattern:
+            title = " + ".join(filter(None, [f"Window of radius {radius}", name]))
+            return empty.replace(name=title, rules=[r.Window(radius=radius), *rules])
+
+        for found in _along_radius(make, empty.blocks, budget, layers):
+            tried[found.pattern.digest] = found
+    presets = _presets(empty, layers, within(report, 0.7, 1))
+    return Search(budget, layers, tuple(tried.values()), presets)
+
+
+def _presets(like: Pattern, layers: int, report: Report) -> tuple[Candidate, ...]:
+    """Those that have the same dense pairs to join."""
+    found = []
+    for nth, name in enumerate(PRESETS):
+        report(nth / len(PRESETS), "Measuring the presets")
+        try:
+            pattern = preset(name, like.seq_len, like.block_size)
+            if pattern.causal == like.causal and not pattern.documents:
+                found.append(_measure(pattern, layers))
+        except PatternError:
+            continue
+    return tuple(found)

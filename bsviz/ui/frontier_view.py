@@ -1,0 +1,58 @@
+"""The result of a search for patterns."""
+
+import streamlit as st
+
+from bsviz import wording
+from bsviz.analysis.frontier import Candidate, Search
+from bsviz.figures import cost
+from bsviz.pattern import Pattern
+from bsviz.ui import shell, widgets
+
+
+def blank(seq_len: int, block_size: int, causal: bool) -> Pattern:
+    return Pattern(seq_len=seq_len, block_size=block_size, causal=causal)
+
+
+def _row(found: Candidate) -> dict[str, str | int]:
+    bound = "" if found.reach.hops_exact else "≤ "
+    return {
+        "Pattern": found.pattern.name,
+        "Active blocks": found.active_blocks,
+        "Pairs joined": bound + wording.percent(found.coverage),
+        "Diameter": widgets.diameter_label(found.reach),
+    }
+
+
+def show(search: Search) -> None:
+    if best := search.best:
+        with st.container(horizontal=True, vertical_alignment="center", border=True):
+            st.markdown(
+                f"Best within the budget: **{best.pattern.name}**. With {best.active_blocks:,} blocks "
+                f"it joins **{wording.percent(best.coverage)}** of the pairs in "
+                f"{wording.counted(search.layers, 'layer')}.",
+                width="stretch",
+            )
+            if st.button("Open in Design", key="open_best"):
+                shell.open_in_design(best.pattern)
+    else:
+        cheapest = search.frontier[0].active_blocks
+        st.info(f"Nothing that was tried fits: the diagonal alone takes {cheapest:,} blocks.")
+
+    picked = widgets.plot(
+        cost.frontier_chart(search), "frontier", on_select="rerun", selection_mode="points"
+    )
+    for point in picked.selection.points[:1]:
+        if place := point.get("customdata"):
+            shell.open_in_design(cost.frontier_points(search)[place[0]].pattern)
+    st.caption(
+        f"Click a point to open it. The *frontier* holds each of the {len(search.tried):,} patterns "
+        "tried, and of the presets, that nothing cheaper beats; other patterns may do better. Reach is "
+        "not quality: one global block joins everything, but all of it must squeeze through."
+    )
+    for column, (title, rows) in zip(
+        st.columns(2, gap="large"),
+        {"The frontier": search.frontier, "The presets": list(search.presets)}.items(),
+        strict=True,
+    ):
+        column.subheader(title, anchor=False)
+        column.dataframe([_row(each) for each in rows], hide_index=True)

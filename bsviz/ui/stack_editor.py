@@ -1,0 +1,140 @@
+"""The stack's controls and its cards. A pattern is edited in the sidebar and then put in a place."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from bsviz import formats
+from bsviz.formats import links
+from bsviz.formats.reading import Request
+from bsviz.pattern import STACK_PRESETS, Pattern, Stack, preset_stack
+from bsviz.pattern import stack_editing as editing
+from bsviz.pattern.stack_presets import stack_preset_of
+from bsviz.ui import state, waiting, widgets
+
+_CARDS_AT_A_TIME = 24
+_USUAL_HEADS = 4
+
+
+def _uploaded(key: str) -> None:
+    def read() -> Stack:
+        sizes = {"seq_len": state.stack().seq_len, "block_size": state.pattern().block_size}
+        request = Request(defaults=sizes, usual_heads=_USUAL_HEADS)
+        reading = formats.read(file.getvalue(), file.name, request)
+        for note in reading.notes:
+            state.note(note)
+        return reading.stack
+
+    if file := st.session_state[key]:
+        state.change_stack(read)
+        st.session_state.stack_uploads = st.session_state.get("stack_uploads", 0) + 1
+
+
+def controls() -> None:
+    history = state.stack_history()
+    stack, match = history.current, stack_preset_of(history.current)
+
+    def chosen(name: str | None) -> Stack:
+        return preset_stack(name) if name else state.stack()
+
+    def resized(tokens: int) -> Stack:
+        return editing.resized(state.stack(), tokens)
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.selectbox(
+            "Stack preset",
+            list(STACK_PRESETS),
+            index=None,
+            format_func=lambda name: STACK_PRESETS[name].title,
+            placeholder="Your own stack",
+            width=280,
+            **state.bound("stack_preset", match, chosen, state.change_stack),
+        )
+        length = state.bound("stack_tokens", stack.seq_len, resized, state.change_stack)
+        st.number_input("Stack's tokens", step=512, width=160, **length)
+        st.button("Undo", "stack_undo", on_click=history.undo, disabled=not history.past)
+        st.button("Redo", "stack_redo", on_click=history.redo, disabled=not history.future)
+        with st.popover("Save, share or load", icon=":material/ios_share:"):
+            _files(stack)
+    with st.empty():
+        if match:
+            st.caption(STACK_PRESETS[match].idea)
+
+
+def _files(stack: Stack) -> None:
+    st.download_button(
+        "Download the stack",
+        stack.to_json,
+        "stack.json",
+        on_click="ignore",
+        icon=":material/download:",
+    )
+    if code := links.encode(stack):
+        st.code(widgets.link("stack", **{links.STACK_PARAMETER: code}), language=None, width=420)
+    else:
+        st.caption("This stack is too large for a link. Send the file: it holds everything.")
+    key = f"stack_upload_{st.session_state.get('stack_uploads', 0)}"
+    st.file_uploader(
+        "A stack, a spec or a DeepSpeed config", key=key, on_change=_uploaded, args=(key,)
+    )
+
+
+def _action(label: str, key: str, edit: Callable[[Stack], Stack], **look: Any) -> None:
+    st.button(label, key, on_click=state.change_stack, args=(lambda: edit(state.stack()),), **look)
+
+
+def _card(place: editing.Place, pattern: Pattern, picture: bytes, heads: int) -> None:
+    (layer, head), suffix = place, f"{place[0]}_{place[1]}"
+    st.image(picture, width="stretch")
+    title = f"**Layer {layer}**" + (f", head {head}" if heads > 1 else "")
+    st.markdown(f"{title}  \n:small[{widgets.plain(pattern.name[:40] or 'Unnamed')}]")
+    with st.popover("Change", width="stretch"):
+        row = {"type": "tertiary"}
+        st.button(
+            "Open it in the sidebar",
+            f"open_{suffix}",
+            on_click=state.replace_with,
+            args=(lambda: pattern,),
+            type="tertiary",
+        )
+        edits: dict[str, tuple[str, Callable[[Stack], Stack]]] = {
+            "put": (
+                "Replace it with the sidebar's pattern",
+                lambda stack: editing.with_pattern(stack, place, state.pattern()),
+            ),
+            "head": (
+                "Add the sidebar's pattern as a head",
+                lambda stack: editing.with_head(stack, layer, state.pattern()),
+            ),
+            "earlier": ("Move the layer earlier", partial(editing.moved_earlier, layer=layer)),
+            "drop": ("Remove it", partial(editing.without, place=place)),
+        }
+        for name, (label, edit) in edits.items():
+            _action(
+                label, f"{name}_{suffix}", edit, disabled=name == "earlier" and not layer, **row
+            )
+
+
+def cards() -> None:
+    layers = state.stack().layers
+    places = [(layer, head) for layer, heads in enumerate(layers) for head in range(len(heads))]
+    if len(places) > _CARDS_AT_A_TIME:
+        label = f"First of the {len(places):,} patterns to show"
+        first = widgets.index_input(
+            label, "first_card", len(places), 0, step=_CARDS_AT_A_TIME, width=280
+        )
+        places = places[first : first + _CARDS_AT_A_TIME]
+    patterns = tuple(layers[layer][head] for layer, head in places)
+    pictures = waiting.result("cards", "bsviz.figures.blocks:thumbnails", patterns)
+    with st.container(horizontal=True):
+        for place, pattern, picture in zip(places, patterns, pictures, strict=True):
+            with st.container(border=True, width=148, gap="xsmall"):
+                _card(place, pattern, picture, len(layers[place[0]]))
+    _action(
+        "Add the sidebar's pattern as a layer",
+        "add_layer",
+        lambda stack: editing.with_layer(stack, state.pattern()),
+        icon=":material/add:",
+    )

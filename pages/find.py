@@ -1,0 +1,43 @@
+"""Which pattern buys the most reach with a given number of blocks?"""
+
+import streamlit as st
+
+from bsviz.compute import summaries
+from bsviz.jobs.desk import Queue
+from bsviz.ui import frontier_view, results, running, state, widgets
+
+pattern = state.pattern()
+widgets.heading("Find", "Name a budget of blocks and a depth. Which pattern joins the most pairs?")
+size = pattern.seq_len, pattern.block_size, pattern.causal
+possible = results.work(frontier_view.blank(*size)).dense_blocks
+
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    budget = st.number_input(
+        "Budget of active blocks",
+        1,
+        value=max(pattern.blocks, possible // 4),
+        step=pattern.blocks,
+        key=f"budget_{possible}",
+        persist_state="session",
+        width=200,
+    )
+    layers = st.number_input(
+        "Layers", 1, 1000, 3, key="find_layers", persist_state="session", width=140
+    )
+    if st.button("Search", type="primary", icon=":material/search:", key="search"):
+        running.start(
+            "find", "bsviz.analysis.frontier:search", *size, budget, layers, queue=Queue.QUICK
+        )
+st.caption(
+    f"For the sidebar's {summaries.pattern_size(pattern)}, as one document. "
+    f"Dense attention needs {possible:,} blocks."
+)
+
+if found := running.latest("find", *size, budget, layers):
+    frontier_view.show(found[1])
+else:
+    st.info(
+        "Press **Search** to try windows of every width, alone and with global blocks, stripes, "
+        "dilations, chunks, powers of two or random blocks.",
+        icon=":material/search:",
+    )
