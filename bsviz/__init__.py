@@ -12,6 +12,7 @@ from bsviz.pattern import Pattern, Stack, preset, preset_stack
 if TYPE_CHECKING:
     from bsviz.compute.attention import attention
     from bsviz.compute.flex import to_flex
+    from bsviz.quality.hook import patch_model
 
 __all__ = [
     "BackendUnavailableError",
@@ -21,6 +22,7 @@ __all__ = [
     "attention",
     "load",
     "load_stack",
+    "patch_model",
     "preset",
     "preset_stack",
     "reach",
@@ -31,7 +33,11 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # torch takes seconds to import, and much of bsviz never needs it.
-    modules = {"attention": "bsviz.compute.attention", "to_flex": "bsviz.compute.flex"}
+    modules = {
+        "attention": "bsviz.compute.attention",
+        "to_flex": "bsviz.compute.flex",
+        "patch_model": "bsviz.quality.hook",
+    }
     if name in modules:
         globals()[name] = getattr(importlib.import_module(modules[name]), name)
         return globals()[name]

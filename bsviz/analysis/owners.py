@@ -55,6 +55,11 @@ class BlockDetail:
 def block_detail(pattern: Pattern, query_block: int, key_block: int) -> BlockDetail:
     size = pattern.block_size
     spans = [range(pattern.seq_len)[at * size : (at + 1) * size] for at in (query_block, key_block)]
+    return token_detail(pattern, *spans)
+
+
+def token_detail(pattern: Pattern, *spans: range) -> BlockDetail:
+    """For a span of queries and a span of keys."""
     queries, keys = (span.start + positions(len(span)) for span in spans)
     allowed = token_mask(pattern, queries, keys)
     owners = np.where(allowed, np.int8(len(pattern.rules)), np.int8(NOBODY))

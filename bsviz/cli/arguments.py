@@ -1,14 +1,17 @@
 """The command line's flags."""
 
 import importlib.metadata
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from bsviz.cli import commands
 from bsviz.cli.convert import EXTENSIONS, convert
+from bsviz.cli.quality import quality
 from bsviz.cli.serve import serve
 from bsviz.cli.source import BENCH_PRESET
 from bsviz.compute.records import BACKENDS, DTYPE_BYTES
+from bsviz.quality.records import DEFAULT_MODELS
 from bsviz.speed.cases import EXPERIMENT_TITLES
 
 _DTYPE_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
@@ -59,22 +62,27 @@ def parser() -> ArgumentParser:
     top.add_argument("--version", action="version", version=f"bsviz {_version()}")
     top.add_argument("--port", type=int, metavar="N", help="default: 8501, or the next free one")
     top.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
+    top.add_argument(
+        "--models",
+        metavar="A,B",
+        help=f"the language models that visitors may load (default: {','.join(DEFAULT_MODELS)})",
+    )
     top.set_defaults(run=serve)
     subcommands = top.add_subparsers(title="commands", metavar="COMMAND")
 
-    def add(name: str, summary: str) -> ArgumentParser:
+    def add(run: Callable[[Namespace], int], summary: str) -> ArgumentParser:
         command = subcommands.add_parser(
-            name, help=summary, description=summary, allow_abbrev=False
+            run.__name__, help=summary, description=summary, allow_abbrev=False
         )
-        command.set_defaults(run=getattr(commands, name))
+        command.set_defaults(run=run)
         command.add_argument("--json", action="store_true", help="print one JSON object")
         return command
 
-    _add_pattern(add("stats", "count a pattern's work and reach"))
-    verify = add("verify", "check output and gradients against a float64 reference")
+    _add_pattern(add(commands.stats, "count a pattern's work and reach"))
+    verify = add(commands.verify, "check output and gradients against a float64 reference")
     _add_pattern(verify)
     _add_workload(verify, "check the gradients too (default: yes)")
-    bench = add("bench", "time a pattern against dense attention")
+    bench = add(commands.bench, "time a pattern against dense attention")
     _add_pattern(bench, default=BENCH_PRESET)
     _add_workload(bench, "time forward and backward together (default: no)")
     bench.add_argument("--suite", action="store_true", help="run the fixed suite; needs a GPU")
@@ -92,6 +100,17 @@ def parser() -> ArgumentParser:
     )
     bench.add_argument(
         "--record", type=Path, metavar="PATH", help="add the suite and sweeps to this recording"
+    )
+    judge = add(quality, "measure what a causal pattern does to a pretrained language model")
+    _add_pattern(judge)
+    judge.add_argument(
+        "--model",
+        default=DEFAULT_MODELS[0],
+        metavar="NAME",
+        help="a hub name or a folder (default: %(default)s)",
+    )
+    judge.add_argument(
+        "--text", type=Path, metavar="PATH", help="default: a sample of over 1,024 tokens"
     )
     writer = subcommands.add_parser("convert", help="write another format", allow_abbrev=False)
     writer.set_defaults(run=convert)

@@ -1,6 +1,7 @@
 """Results as text for a terminal, and as JSON."""
 
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,6 +11,11 @@ from bsviz.analysis.work import work
 from bsviz.compute import summaries
 from bsviz.compute.records import Benchmark, Verification
 from bsviz.pattern import Pattern
+
+
+def report(fraction: float, message: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{fraction:4.0%} {message}\r", end="", file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:
@@ -29,7 +35,7 @@ def print_table(rows: Sequence[dict[str, str]]) -> None:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name must not be able to steer the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
@@ -37,7 +43,7 @@ def _printable(text: str) -> str:
 def print_stats(figures: dict[str, Any]) -> None:
     for name, value in figures.items():
         if isinstance(value, str):
-            text = _printable(value)
+            text = printable(value)
         elif value is None or isinstance(value, bool):
             text = {None: "none", True: "yes", False: "no"}[value]
         elif name in ("density", "block_fraction"):
@@ -48,7 +54,7 @@ def print_stats(figures: dict[str, Any]) -> None:
 
 
 def _print_heading(pattern: Pattern, result: Verification | Benchmark) -> None:
-    print(f"{_printable(pattern.name) or 'Pattern'}: {summaries.pattern_size(pattern)}")
+    print(f"{printable(pattern.name) or 'Pattern'}: {summaries.pattern_size(pattern)}")
     print(summaries.where_it_ran(result))
     print(summaries.workload(result.workload), end="\n\n")
 

@@ -1,10 +1,12 @@
 """Starts the app's web server."""
 
+import os
 import socket
 import sys
 from argparse import Namespace
 
 from bsviz.errors import PatternError
+from bsviz.quality.records import MODELS_VARIABLE
 from bsviz.ui import APP_DIRECTORY
 
 
@@ -24,6 +26,8 @@ def serve(arguments: Namespace) -> int:
     from streamlit.web import cli
 
     _check_address(arguments.host, arguments.port)
+    if arguments.models is not None:
+        os.environ[MODELS_VARIABLE] = arguments.models
     options = ["--server.address", arguments.host, "--server.fileWatcherType", "none"]
     if arguments.port:
         options += ["--server.port", str(arguments.port)]

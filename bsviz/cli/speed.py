@@ -1,6 +1,5 @@
 """`bsviz bench --suite` and `--sweep`."""
 
-import sys
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -11,11 +10,6 @@ from bsviz.pattern import Pattern
 from bsviz.speed import recording, tables
 from bsviz.speed.cases import BREAKDOWN, SWEEPS
 from bsviz.speed.records import OURS, Point, Recording, gain_over_flex
-
-
-def _report(fraction: float, message: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{fraction:4.0%} {message}\r", end="", file=sys.stderr, flush=True)
 
 
 def _print(title: str, rows: tables.Rows) -> None:
@@ -38,15 +32,19 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
     # Before each part too: a path that cannot be written shows at once, and Ctrl-C loses one part.
     if arguments.suite:
         save()
-        suite = experiments.run_suite(workload, arguments.flex is not False, _report)
+        suite = experiments.run_suite(workload, arguments.flex is not False, output.report)
         kept.suite = new.suite = suite
         points += suite.forward + suite.forward_and_backward + suite.scaling
     for kind in arguments.sweep:
         save()
         if kind == BREAKDOWN:
-            kept.breakdown = new.breakdown = experiments.run_breakdown(pattern, workload, _report)
+            kept.breakdown = new.breakdown = experiments.run_breakdown(
+                pattern, workload, output.report
+            )
         else:
-            sweep = experiments.run_sweep(pattern, kind, workload, bool(arguments.flex), _report)
+            sweep = experiments.run_sweep(
+                pattern, kind, workload, bool(arguments.flex), output.report
+            )
             kept.sweeps[kind] = new.sweeps[kind] = sweep
             points += sweep.points
     save()

@@ -7,7 +7,14 @@ import numpy as np
 import plotly.graph_objects as go
 from PIL import Image, ImageColor
 
-from bsviz.analysis.owners import NOBODY, BlockDetail, Owners, block_owners, owner_labels
+from bsviz.analysis.owners import (
+    NOBODY,
+    BlockDetail,
+    Owners,
+    block_owners,
+    owner_labels,
+    token_detail,
+)
 from bsviz.analysis.pooling import cell_size, pool
 from bsviz.figures import style
 from bsviz.pattern import Pattern
@@ -142,3 +149,21 @@ def token_heatmap(pattern: Pattern, detail: BlockDetail) -> go.Figure:
     figure = style.matrix("token", detail.queries, detail.keys, 380)
     colours = style.owner_colours(len(pattern.rules))
     return figure.add_trace(grid(detail.owners, colours, detail.keys.start, detail.queries.start))
+
+
+def toy_heatmap(pattern: Pattern, query: int | None = None, height: int = 330) -> go.Figure:
+    """Every token pair of a short pattern, with its blocks ruled in."""
+    tokens = range(pattern.seq_len)
+    figure = token_heatmap(pattern, token_detail(pattern, tokens, tokens)).update_layout(
+        height=height
+    )
+    ends = (-0.5, pattern.seq_len - 0.5, None)
+    borders = [at - 0.5 for at in tokens[pattern.block_size :: pattern.block_size]]
+    along, across = ends * len(borders), [at for border in borders for at in (border, border, None)]
+    rule = {"mode": "lines", "line": {"color": style.GREY, "width": 1}, "hoverinfo": "skip"}
+    if 1 < pattern.block_size < pattern.seq_len:
+        figure.add_scatter(x=[*along, *across], y=[*across, *along], showlegend=False, **rule)
+    if query is not None:
+        outline = {"color": style.VERMILION, "width": 2.5}
+        figure.add_shape(x0=-0.5, x1=ends[1], y0=query - 0.5, y1=query + 0.5, line=outline)
+    return figure

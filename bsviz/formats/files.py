@@ -11,6 +11,7 @@ from bsviz.formats.reading import Reading, Request
 from bsviz.pattern import Pattern, Stack
 
 MAX_FILE_BYTES = 128 * 2**20
+_TOO_LARGE = f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB."
 _NEVER_READ = {
     b"PK\x03\x04": "a zip archive (.npz, .xlsx or .pt)",
     b"\x80": "a pickle",
@@ -51,13 +52,19 @@ def _with_warnings(reading: Reading) -> Reading:
     return reading
 
 
-def read_path(path: str | os.PathLike[str], request: Request) -> Reading:
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise PatternError(f"{path}: cannot be read ({error.strerror}).") from None
-    return read(data, str(path), request)
+    if len(data) > MAX_FILE_BYTES:
+        raise PatternError(f"{path}: {_TOO_LARGE}")
+    return data
+
+
+def read_path(path: str | os.PathLike[str], request: Request) -> Reading:
+    return read(read_bytes(path), str(path), request)
 
 
 def read(data: bytes, name: str, request: Request | None = None) -> Reading:
@@ -78,7 +85,7 @@ def read(data: bytes, name: str, request: Request | None = None) -> Reading:
 
 def _read(data: bytes, name: str, request: Request) -> Reading:
     if len(data) > MAX_FILE_BYTES:
-        raise PatternError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        raise PatternError(_TOO_LARGE)
     for signature, kind in _NEVER_READ.items():
         if data.startswith(signature):
             raise PatternError(f"it looks like {kind}, which is not read; use .json, .npy or .csv.")

@@ -23,6 +23,12 @@ SECTIONS = {
         "export": "ios_share",
     },
     "Performance": {"cost": "trending_up", "speed": "speed"},
+    "Quality": {
+        "mistakes": "bug_report",
+        "train": "model_training",
+        "model": "menu_book",
+        "adaptive": "auto_awesome",
+    },
 }
 PAGES = [name for pages in SECTIONS.values() for name in pages]
 HOME = "design"

@@ -1,0 +1,139 @@
+"""Compares content-adaptive patterns with fixed ones on one head's Q, K and V."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bsviz.analysis.pooling import cell_size, pool
+from bsviz.analysis.work import work
+from bsviz.pattern import Pattern
+from bsviz.pattern.indices import Mask, positions
+from bsviz.progress import Report, silent
+from bsviz.quality import selection
+from bsviz.quality.records import Floats
+from bsviz.quality.selection import Budget, Selection
+
+TOKENS, BLOCKS = 512, 32
+MOST_CELLS = 128
+ORACLE = "Best unsorted blocks, known only from dense attention"
+_TOPICS, _HEAD_SIZE, _PASSAGE = 8, 32, 24
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    name: str
+    is_adaptive: bool
+    selection: Selection
+    in_text_order: Pattern
+    active_blocks: int
+    blocks_in_text_order: int
+    mass_kept: float
+    operator_change: float
+    """The RMS of the output's change, over the RMS of the dense output."""
+    weights: Floats
+    """[cells, cells] of dense attention, in the selection's order."""
+    allowed: Floats
+    """[cells, cells]: the share of the cell's dense pairs that is allowed."""
+
+
+def clustered_inputs(seq_len: int, in_passages: bool, seed: int) -> tuple[Floats, Floats, Floats]:
+    """Scaled q, k and v of tokens that each have one of a few topics, and attend their own."""
+    rng = np.random.default_rng(seed)
+    topics = rng.integers(_TOPICS, size=seq_len)
+    if in_passages:
+        topics = topics[np.cumsum(rng.random(seq_len) < 1 / _PASSAGE) % seq_len]
+    centres = rng.normal(size=(_TOPICS, _HEAD_SIZE))[topics]
+    queries, keys, values = centres + 0.6 * rng.normal(size=(3, seq_len, _HEAD_SIZE))
+    return queries * _HEAD_SIZE**-0.5, keys, values
+
+
+def _weights(scores: Floats, mask: Mask) -> Floats:
+    masked = np.where(mask, scores, -np.inf)
+    terms = np.exp(masked - masked.max(axis=1, keepdims=True, initial=-1e300))
+    weights: Floats = terms / np.maximum(terms.sum(axis=1, keepdims=True), 1)
+    return weights
+
+
+def compare(
+    own: Pattern, per_row: int, seed: int, inputs: tuple[Floats, Floats, Floats], causal: bool
+) -> list[Outcome]:
+    """`own` gives the size. It is compared too, at its own cost, if it has the same causality."""
+    queries, keys, values = inputs
+    budget, rng = Budget(own.seq_len, own.block_size, causal, per_row), np.random.default_rng(seed)
+    scores, size, index = queries @ keys.T, own.block_size, positions(budget.blocks)
+    dense = _weights(scores, budget.dense)
+    points, groups = selection.directions(queries, keys), max(2, round(budget.blocks / per_row))
+    adaptive = [
+        selection.by_worth(selection.TOP_K, selection.pooled_scores(queries, keys, size), budget),
+        *(
+            selection.by_groups(name, group(points, groups, rng), budget)
+            for name, group in selection.GROUPINGS.items()
+        ),
+        selection.by_worth(ORACLE, pool(np.add, dense, size), budget),
+    ]
+    nearness = -abs(index[:, None] - index).astype(float)
+    worths = {
+        "Window": nearness,
+        "Window and sink": np.where(index == 0, 1, nearness),
+        "Random blocks": rng.random(nearness.shape),
+    }
+    fixed = [selection.by_worth(name, worth, budget) for name, worth in worths.items()]
+    if own.causal == causal:
+        yours = own.replace(name="Your pattern, at its own cost", metadata=None)
+        fixed.append(Selection(yours, positions(own.seq_len)))
+
+    def outcome(chosen: Selection) -> Outcome:
+        mask, order, cell = (
+            chosen.token_mask(),
+            np.ix_(*[chosen.order] * 2),
+            cell_size(len(keys), MOST_CELLS),
+        )
+        pattern = plain = chosen.pattern
+        if chosen.is_sorted:
+            plain = Pattern.from_mask(mask, size, unit="tokens", causal=causal).replace(
+                name=pattern.name
+            )
+        change = np.linalg.norm((_weights(scores, mask) - dense) @ values) / np.linalg.norm(
+            dense @ values
+        )
+        allowed, possible = (
+            pool(np.add, each[order], cell, np.float32) for each in (mask, budget.dense)
+        )
+        return Outcome(
+            pattern.name,
+            chosen in adaptive,
+            chosen,
+            plain,
+            work(pattern).active_blocks,
+            work(plain).active_blocks,
+            float(dense[mask].sum() / dense.sum()),
+            float(change),
+            pool(np.add, dense[order], cell, np.float32) / cell,
+            allowed / np.maximum(1, possible),
+        )
+
+    return [outcome(chosen) for chosen in adaptive + fixed]
+
+
+def on_clusters(
+    own: Pattern, per_row: int, seed: int, in_passages: bool, report: Report = silent
+) -> list[Outcome]:
+    report(0, "Choosing blocks")
+    return compare(own, per_row, seed, clustered_inputs(own.seq_len, in_passages, seed), own.causal)
+
+
+def on_model(
+    own: Pattern,
+    per_row: int,
+    seed: int,
+    name: str,
+    text: str,
+    layer: int,
+    head: int,
+    report: Report = silent,
+) -> list[Outcome]:
+    from bsviz.quality.language import head_inputs
+
+    inputs = head_inputs(name, text, own.seq_len, layer, head, report)
+    report(0.9, "Choosing blocks")
+    return compare(own, per_row, seed, inputs, causal=True)

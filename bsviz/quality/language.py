@@ -1,0 +1,154 @@
+"""What a pattern does to a pretrained language model that was never trained with it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bsviz.analysis.pooling import cell_size, pool
+from bsviz.compute.backends import resolve
+from bsviz.compute.machine import device_name
+from bsviz.errors import PatternError
+from bsviz.pattern import Pattern, Stack
+from bsviz.pattern.rules import Dense, Global, Window
+from bsviz.pattern.stack import as_stack
+from bsviz.progress import Report, silent
+from bsviz.quality.hook import Patch, patch_model, require_causal
+from bsviz.quality.pretrained import prepare
+from bsviz.quality.records import Floats, Quality, perplexity
+
+MOST_CELLS = 96
+_SINK_BLOCKS = 32
+
+
+def dense_like(seq_len: int) -> Pattern:
+    return Pattern(seq_len=seq_len, block_size=64, causal=True, rules=[Dense()])
+
+
+def sink_experiments(stack: Stack) -> dict[str, Stack | Pattern]:
+    """Two patterns of equal cost, and the given one with its first key block hidden."""
+    size = -(-stack.seq_len // _SINK_BLOCKS)
+    empty = Pattern(seq_len=stack.seq_len, block_size=size, causal=True)
+    sink = Global(positions=(0,), direction="columns")
+
+    def without_sink(pattern: Pattern) -> Pattern:
+        # Early rows keep it, since for them it is the nearby text.
+        rows = range(-(-4 * size // pattern.block_size), pattern.blocks)
+        return pattern.replace(remove_blocks=[*pattern.remove_blocks, *((row, 0) for row in rows)])
+
+    return {
+        "this pattern without its first key block": Stack(
+            [[without_sink(pattern) for pattern in heads] for heads in stack.layers]
+        ),
+        f"a window of 4 blocks of {size}": empty.replace(rules=[Window(radius=3)]),
+        f"a window of 3 blocks of {size}, and the first": empty.replace(
+            rules=[Window(radius=2), sink]
+        ),
+    }
+
+
+class _Maps:
+    """Gathers the stock attention weights, head by head, and what of them the stack allows."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack, self.size = stack, cell_size(stack.seq_len, MOST_CELLS)
+        self.causal = np.tri(stack.seq_len, dtype=bool)
+        self.dense_pairs = np.maximum(1, pool(np.add, self.causal, self.size, np.uint32))
+        self.rows = np.bincount(np.arange(stack.seq_len) // self.size)[:, None]
+        self.layers: list[list[tuple[Any, ...]]] = []
+
+    def observe(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> None:
+        heads, found, last = query.shape[1], [], None
+        future = torch.from_numpy(~self.causal).to(query.device)
+        for head, pattern in enumerate(self.stack.heads(layer, heads)):
+            if pattern is not last:
+                last, mask = pattern, pattern.token_mask()
+                allowed = np.ceil(
+                    255.0 * pool(np.add, mask, self.size, np.uint32) / self.dense_pairs
+                )
+            scores = query[0, head] @ key[0, head * key.shape[1] // heads].T * scale
+            weights = scores.masked_fill_(future, -torch.inf).softmax(-1).cpu().numpy()
+            kept = weights.sum(where=mask, dtype=np.float64) / weights.sum(dtype=np.float64)
+            cells = (pool(np.add, weights, self.size) / self.rows).astype(np.float16)
+            found.append((kept, weights[1:, 0].mean(), cells, allowed.astype(np.uint8)))
+        self.layers.append(found)
+
+    def part(self, index: int) -> Any:
+        return np.array([[head[index] for head in heads] for heads in self.layers])
+
+
+def _losses(logits: Tensor, tokens: Tensor) -> Floats:
+    losses = torch.nn.functional.cross_entropy(logits[:-1], tokens[0, 1:], reduction="none")
+    if not losses.isfinite().all():
+        raise PatternError("The model's loss is not finite on this text.")
+    return losses.cpu().numpy()
+
+
+@torch.inference_mode()
+def measure_quality(
+    source: Pattern | Stack, name: str, text: str, report: Report = silent
+) -> Quality:
+    stack = as_stack(source)
+    require_causal(stack)
+    model, tokens, words = prepare(name, text, stack.seq_len, report)
+
+    def logits() -> Tensor:
+        found: Tensor = model(tokens, use_cache=False).logits[0]
+        return found
+
+    def losses_with(chosen: Pattern | Stack) -> Floats:
+        with patch_model(model, chosen):
+            return _losses(logits(), tokens)
+
+    report(0.2, "Running the model with the pattern")
+    sparse_loss = losses_with(stack)
+    report(0.35, "Running the stock model")
+    stock, maps = logits(), _Maps(stack)
+    dense_loss = _losses(stock, tokens)
+    report(0.45, "Reading the attention maps")
+    with Patch(model, dense_like(stack.seq_len), "auto", maps.observe):
+        difference = float(logits().sub_(stock).abs_().max())
+    del stock
+    sinks = {}
+    for nth, (label, chosen) in enumerate(sink_experiments(stack).items()):
+        report(0.7 + nth / 10, "Trying it with and without a sink")
+        sinks[label] = perplexity(losses_with(chosen))
+    return Quality(
+        model=name,
+        device=device_name(model.device),
+        backend=resolve("auto", model.device, torch.float32, 1),
+        dense_loss=dense_loss,
+        sparse_loss=sparse_loss,
+        mass_kept=maps.part(0),
+        first_token_mass=maps.part(1),
+        logit_difference=difference,
+        sink_perplexities=sinks,
+        maps=maps.part(2),
+        allowed=maps.part(3),
+        tokens_per_cell=maps.size,
+        words=words,
+    )
+
+
+@torch.inference_mode()
+def head_inputs(
+    name: str, text: str, seq_len: int, layer: int, head: int, report: Report = silent
+) -> tuple[Floats, Floats, Floats]:
+    """One head's q, k and v in the dense model, with the scale folded into q."""
+    model, tokens, _ = prepare(name, text, seq_len, report)
+    found: list[list[Tensor]] = []
+
+    def observe(number: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> None:
+        heads, layers = query.shape[1], model.config.num_hidden_layers
+        if layer >= layers or head >= heads:
+            raise PatternError(f"{name} has layers 0 to {layers - 1} and heads 0 to {heads - 1}.")
+        if number == layer:
+            shared = head * key.shape[1] // heads
+            found.append([query[0, head] * scale, key[0, shared], value[0, shared]])
+
+    report(0.5, "Running the model")
+    with Patch(model, dense_like(seq_len), "auto", observe):
+        model.base_model(tokens, use_cache=False)
+    query, key, value = (tensor.double().cpu().numpy() for tensor in found[0])
+    return query, key, value

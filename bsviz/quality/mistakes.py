@@ -1,0 +1,133 @@
+"""One query row at toy size, right and with bugs, and the checks that tell the two apart."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bsviz.pattern import Pattern
+from bsviz.pattern.indices import positions
+from bsviz.pattern.miniature import miniature
+from bsviz.progress import Report, silent
+from bsviz.quality.faulty import Fault, Floats, Inputs, Row, attend, in_block_order
+
+# One token short of whole blocks, so that there is padding to get wrong.
+TOKENS, BLOCKS = 17, 6
+TOLERANCE = 1e-6
+_HEAD_SIZE, _MOST_ORDERS = 4, 720
+
+Outputs = Callable[[Inputs], Floats]
+
+
+@dataclass(frozen=True)
+class Check:
+    title: str
+    right: float | None
+    faulty: float | None
+    """The largest miss over all rows; None if the pattern gives the check nothing to test."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lab:
+    pattern: Pattern
+    query: int
+    scores: Floats
+    values: Floats
+    right: Row
+    faulty: Row
+    wrong_rows: list[int]
+    checks: list[Check]
+    changed_token: int
+    right_moves: Floats
+    faulty_moves: Floats
+    """How far each output moves when `changed_token`'s key and value change."""
+    orders: dict[tuple[int, ...], float]
+    """The float32 output for each order of the row's blocks."""
+
+
+def toy_pattern(pattern: Pattern) -> Pattern:
+    small = miniature(pattern, TOKENS, BLOCKS)
+    # A block far longer than the sequence would be nearly all padding.
+    return (
+        small.replace(block_size=small.seq_len + 1) if small.block_size > small.seq_len else small
+    )
+
+
+def _inputs(pattern: Pattern) -> Inputs:
+    rng, real = np.random.default_rng(0), pattern.seq_len
+    keys = np.zeros((pattern.blocks * pattern.block_size, _HEAD_SIZE))
+    values = np.zeros(len(keys))
+    keys[:real], values[:real] = rng.normal(size=(real, _HEAD_SIZE)), rng.integers(1, 10, real)
+    return Inputs(rng.normal(size=(real, _HEAD_SIZE)), keys, values)
+
+
+def _disturbed(inputs: Inputs, tokens: slice) -> Inputs:
+    keys, values = inputs.keys.copy(), inputs.values.copy()
+    keys[tokens], values[tokens] = -keys[tokens], values[tokens] + 10
+    return replace(inputs, keys=keys, values=values)
+
+
+def _misses(pattern: Pattern, inputs: Inputs, outputs: Outputs) -> dict[str, Floats]:
+    """For each check, how far each row that it tests is from what must hold."""
+    mask, real, base = pattern.token_mask(), pattern.seq_len, outputs(inputs)
+    has_key, is_real = mask.any(axis=1), (positions(len(inputs.values)) < real).astype(float)
+    means = mask @ inputs.values[:real] / np.maximum(1, mask.sum(axis=1))
+    leaks = [
+        (outputs(_disturbed(inputs, slice(token, token + 1))) - base)[:token]
+        for token in range(1, real if pattern.causal else 0)
+    ]
+    padded = outputs(_disturbed(inputs, slice(real, None))) - base
+    return {
+        "With every value 1, the output is 1": outputs(replace(inputs, values=is_real))[has_key]
+        - 1,
+        "Changing a token moves no earlier output": np.concatenate([[], *leaks]),
+        "With equal scores, the output is the allowed values' mean": (
+            outputs(replace(inputs, queries=0 * inputs.queries)) - means
+        )[has_key],
+        "A row with no allowed key gives 0": base[~has_key],
+        "What lies in the padding makes no difference": padded[: real * (len(is_real) > real)],
+    }
+
+
+def run_lab(
+    pattern: Pattern, query: int, faults: tuple[Fault, ...], report: Report = silent
+) -> Lab:
+    """`pattern` is of toy size. The empty-row bug needs an empty row, so it empties the query's."""
+    size = pattern.block_size
+    if Fault.EMPTY_ROW in faults:
+        row = [(query // size, key) for key in range(pattern.blocks)]
+        pattern = pattern.replace(remove_blocks=[*pattern.remove_blocks, *row])
+    inputs = _inputs(pattern)
+
+    def outputs_with(chosen: tuple[Fault, ...]) -> Outputs:
+        return lambda given: np.array([row.output for row in attend(pattern, given, chosen)])
+
+    right, faulty = outputs_with(()), outputs_with(faults)
+    report(0, "Running the checks")
+    misses = [_misses(pattern, inputs, outputs) for outputs in (right, faulty)]
+    checks = [
+        Check(
+            title, *(float(abs(each[title]).max()) if len(each[title]) else None for each in misses)
+        )
+        for title in misses[0]
+    ]
+    # The last token of the query's block is the future of the others there.
+    changed = min(pattern.seq_len, (query // size + 1) * size) - 1
+    disturbed = _disturbed(inputs, slice(changed, changed + 1))
+    blocks = np.flatnonzero(pattern.block_mask()[query // size]).tolist()
+    orders = itertools.islice(itertools.permutations(blocks), _MOST_ORDERS)
+    return Lab(
+        pattern,
+        query,
+        inputs.scores(query),
+        inputs.values,
+        attend(pattern, inputs)[query],
+        attend(pattern, inputs, faults)[query],
+        np.flatnonzero(abs(right(inputs) - faulty(inputs)) > TOLERANCE).tolist(),
+        checks,
+        changed,
+        abs(right(disturbed) - right(inputs)),
+        abs(faulty(disturbed) - faulty(inputs)),
+        {order: in_block_order(pattern, inputs, query, order) for order in orders},
+    )

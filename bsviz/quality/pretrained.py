@@ -1,0 +1,76 @@
+"""Loads a pretrained decoder and turns a text into its tokens, with a clear error for each failure."""
+
+import os
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bsviz.compute.machine import best_device
+from bsviz.errors import BackendUnavailableError, PatternError
+from bsviz.progress import Report
+from bsviz.quality.records import MAX_MODEL_TOKENS, MAX_TEXT_CHARACTERS
+
+
+def _fetch(kind: str, name: str, **options: Any) -> Any:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        import transformers
+    except ImportError:
+        raise BackendUnavailableError("This needs transformers: pip install transformers") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    loader = getattr(transformers, kind)
+    # The copy on disk is tried first, so that a classroom needs no network after the first time.
+    for on_disk in (True, False):
+        try:
+            return loader.from_pretrained(
+                name, local_files_only=on_disk, trust_remote_code=False, **options
+            )
+        except (torch.OutOfMemoryError, MemoryError):
+            raise
+        except Exception as error:
+            cause = " ".join(str(error).partition("\n")[0].split())[:300]
+    raise PatternError(
+        f"The model {name} could not be downloaded or loaded. Check its name and the network, or "
+        f"give a folder that holds it. The cause: {cause}"
+    )
+
+
+@lru_cache(maxsize=1)
+def _model(name: str) -> Any:
+    # float32, so that rounding is not mistaken for the pattern's effect. No pickled weights.
+    model = _fetch("AutoModelForCausalLM", name, dtype=torch.float32, use_safetensors=True)
+    return model.eval().to(best_device())
+
+
+@lru_cache(maxsize=8)
+def _reader(name: str) -> tuple[Any, int]:
+    config = _fetch("AutoConfig", name)
+    limit = getattr(config, "max_position_embeddings", None) or MAX_MODEL_TOKENS
+    return _fetch("AutoTokenizer", name), min(limit, MAX_MODEL_TOKENS)
+
+
+def prepare(name: str, text: str, seq_len: int, report: Report) -> tuple[Any, Tensor, list[str]]:
+    """The model, and the text's first `seq_len` tokens as [1, seq_len] numbers and as words."""
+    if seq_len < 2:
+        raise PatternError(
+            "A language model needs at least 2 tokens: one to read and one to predict."
+        )
+    report(0, "Loading the model, which is downloaded the first time")
+    tokenizer, limit = _reader(name)
+    if seq_len > limit:
+        raise PatternError(
+            f"The pattern has {seq_len:,} tokens, but {name} is run on at most {limit:,}. Shorten it."
+        )
+    numbers = tokenizer(text[:MAX_TEXT_CHARACTERS])["input_ids"][:seq_len]
+    if len(numbers) < seq_len:
+        raise PatternError(
+            f"The text has only {len(numbers):,} tokens, but the pattern has {seq_len:,}. "
+            "Use a longer text or a shorter pattern."
+        )
+    model = _model(name)
+    words = [tokenizer.decode([number]) for number in numbers]
+    return model, torch.tensor([numbers], device=model.device), words

@@ -1,0 +1,129 @@
+"""Patterns chosen from the content of Q and K, and fixed ones, all with the same number of blocks.
+
+These are analogues. MoBA chooses for each query token, where this chooses for each query block. The
+Reformer and the Routing Transformer are trained so that a token's query and key fall together, where
+this groups tokens by the sum of the two, after the fact.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bsviz.analysis.pooling import pool
+from bsviz.pattern import Pattern
+from bsviz.pattern.indices import Indices, Mask, positions
+from bsviz.quality.records import Floats
+
+_ROUNDS = 25
+
+
+@dataclass(frozen=True)
+class Budget:
+    seq_len: int
+    block_size: int
+    causal: bool
+    per_row: int
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.seq_len // self.block_size)
+
+    @property
+    def total(self) -> int:
+        """Under causality the first rows have fewer blocks to choose from."""
+        available = (
+            np.arange(1, self.blocks + 1) if self.causal else np.full(self.blocks, self.blocks)
+        )
+        return int(np.minimum(available, self.per_row).sum())
+
+    @property
+    def dense(self) -> Mask:
+        return np.tri(self.seq_len, k=0 if self.causal else self.seq_len, dtype=bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    pattern: Pattern
+    """In the order in which it is block-sparse."""
+    order: Indices
+    """The token at each place of that order."""
+
+    @property
+    def is_sorted(self) -> bool:
+        return self.pattern.metadata is not None
+
+    def token_mask(self) -> Mask:
+        """In the text's order."""
+        places = np.argsort(self.order)
+        return self.pattern.token_mask()[places[:, None], places]
+
+
+def _choose(worth: Floats, possible: Mask, total: int) -> Mask:
+    """Each row's own block, then its best, second best and so on, until the blocks are spent."""
+    index = positions(len(worth))
+    worth = np.where(index[:, None] == index, np.inf, np.where(possible, worth, -np.inf))
+    ranks = np.lexsort((abs(index[:, None] - index), -worth), axis=1).argsort(axis=1)
+    best = np.lexsort((-worth.ravel(), ranks.ravel(), ~possible.ravel()))[:total]
+    return np.isin(np.arange(worth.size), best).reshape(worth.shape) & possible
+
+
+def by_worth(name: str, worth: Floats, budget: Budget) -> Selection:
+    chosen = _choose(worth, pool(np.logical_or, budget.dense, budget.block_size), budget.total)
+    pattern = Pattern.from_mask(
+        chosen, budget.block_size, seq_len=budget.seq_len, causal=budget.causal
+    )
+    return Selection(pattern.replace(name=name), positions(budget.seq_len))
+
+
+def by_groups(name: str, groups: Indices, budget: Budget) -> Selection:
+    """Sorts the tokens by group, and keeps the blocks that hold the most pairs from one group."""
+    order, size = np.argsort(groups, kind="stable"), budget.block_size
+    dense = budget.dense[order[:, None], order]
+    together = pool(np.add, dense & (groups[order, None] == groups[order]), size, np.float64)
+    chosen = _choose(together, pool(np.logical_or, dense, size), budget.total)
+    # Causality is no triangle in the sorted order, so the mask has to spell it out.
+    block = positions(budget.seq_len) // size
+    pattern = Pattern.from_mask(chosen[block[:, None], block] & dense, size, unit="tokens")
+    return Selection(pattern.replace(name=name, metadata={"token_order": order.tolist()}), order)
+
+
+def pooled_scores(queries: Floats, keys: Floats, block_size: int) -> Floats:
+    starts = np.arange(0, len(keys), block_size)
+    lengths = np.diff(starts, append=len(keys))[:, None]
+    query_means, key_means = (np.add.reduceat(rows, starts) / lengths for rows in (queries, keys))
+    scores: Floats = query_means @ key_means.T
+    return scores
+
+
+def directions(queries: Floats, keys: Floats) -> Floats:
+    """One unit vector a token. The mean goes first, or all would point the same way."""
+
+    def unit(rows: Floats) -> Floats:
+        rows = rows - rows.mean(axis=0)
+        scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+        return scaled
+
+    return unit(unit(queries) + unit(keys))
+
+
+def hash_buckets(points: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """Angular LSH: the nearest of some random directions and their opposites."""
+    along = points @ rng.normal(size=(points.shape[1], -(-count // 2)))
+    buckets: Indices = np.hstack([along, -along]).argmax(axis=1)
+    return buckets
+
+
+def clusters(points: Floats, count: int, rng: np.random.Generator) -> Indices:
+    from scipy.cluster.vq import kmeans, vq
+
+    centres, _ = kmeans(points, min(count, len(points)), _ROUNDS, seed=rng)
+    labels: Indices = vq(points, centres)[0]
+    return labels
+
+
+GROUPINGS: dict[str, Callable[[Floats, int, np.random.Generator], Indices]] = {
+    "LSH buckets (an analogue of Reformer)": hash_buckets,
+    "k-means routing (an analogue of the Routing Transformer)": clusters,
+}
+TOP_K = "Top-k pooled scores (an analogue of MoBA)"

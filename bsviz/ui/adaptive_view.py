@@ -1,0 +1,71 @@
+"""Adaptive and fixed patterns side by side, and the way to take one home."""
+
+import streamlit as st
+
+from bsviz import wording
+from bsviz.analysis.pooling import cell_size
+from bsviz.figures import quality as figures
+from bsviz.formats.exports import file_stem
+from bsviz.quality.adaptive import MOST_CELLS, Outcome
+from bsviz.ui import shell, widgets
+
+
+def _scores(outcomes: list[Outcome]) -> None:
+    mass, change = st.columns(2, gap="large")
+    with mass:
+        widgets.plot(figures.adaptive_bars(outcomes, "mass_kept", "Attention mass kept"), "masses")
+    with change:
+        title = "Operator change (lower is better)"
+        widgets.plot(figures.adaptive_bars(outcomes, "operator_change", title), "changes")
+    budget, last = outcomes[0].active_blocks, outcomes[-1]
+    own = f", but yours has {last.active_blocks:,}" if last.active_blocks != budget else ""
+    st.caption(
+        "Blue is chosen from the content, green with hindsight, and grey is fixed. Each has "
+        f"{budget:,} active blocks{own}; the cost of choosing them is not counted. *Mass kept* is "
+        "the share of dense attention's weights on allowed pairs. *Operator change* is how far "
+        "the output moves, relative to its size."
+    )
+
+
+def _one(chosen: Outcome) -> None:
+    pattern, is_sorted = chosen.selection.pattern, chosen.selection.is_sorted
+    picture, words = st.columns([3, 2], gap="large")
+    with picture:
+        size = pattern.seq_len, cell_size(pattern.seq_len, MOST_CELLS)
+        unit = "in sorted order" if is_sorted else "token"
+        widgets.plot(figures.attention_map(chosen.weights, chosen.allowed, *size, unit), "selected")
+    with words:
+        st.markdown(f"It keeps **{wording.percent(chosen.mass_kept)}** of the attention mass.")
+        if is_sorted:
+            st.markdown(
+                f"The tokens are sorted by group, and only so do they fit in {chosen.active_blocks:,} "
+                "blocks. In the text's order the same pairs touch "
+                f"{chosen.blocks_in_text_order:,}. The sorted pattern's metadata holds the order "
+                "in which it needs Q, K and V."
+            )
+        if st.button("Open in Design", key="open_adaptive", type="primary"):
+            shell.open_in_design(pattern)
+        if is_sorted and st.button("Open it in the text's order", key="open_unsorted"):
+            shell.open_in_design(chosen.in_text_order)
+        st.download_button(
+            "Download this pattern",
+            pattern.to_json,
+            f"{file_stem(pattern)}.json",
+            on_click="ignore",
+        )
+        st.caption(
+            "These are analogues. MoBA chooses for each query token; here a query block chooses "
+            "as one, so a query's choice depends on later ones in its block. The Reformer and the "
+            "Routing Transformer are trained for their grouping; here it is done afterwards, on "
+            "the whole text."
+        )
+
+
+def show(outcomes: list[Outcome]) -> None:
+    _scores(outcomes)
+    by_name = {each.name: each for each in outcomes}
+    _one(
+        by_name[
+            st.selectbox("Look at", list(by_name), key="method", persist_state="session", width=460)
+        ]
+    )

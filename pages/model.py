@@ -1,0 +1,53 @@
+"""What does the pattern do to a real language model?"""
+
+import streamlit as st
+
+from bsviz.pattern import Pattern
+from bsviz.ui import model_view, running, small_pattern, state, widgets
+
+widgets.heading(
+    "Model", "Put your pattern into a pretrained language model, and let it read a text."
+)
+queue = model_view.queue()
+with st.container(horizontal=True, vertical_alignment="bottom"):
+    name = model_view.model()
+    kind = st.selectbox(
+        "Attend by",
+        ["Your pattern", "Your stack"],
+        key="attend_by",
+        persist_state="session",
+        width=160,
+    )
+    longest = st.selectbox(
+        "At most",
+        model_view.LENGTHS,
+        1,
+        "{:,} tokens".format,
+        key="model_tokens",
+        persist_state="session",
+        width=160,
+    )
+    wanted = st.button("Run", type="primary", icon=":material/play_arrow:", key="read")
+original = state.pattern() if kind == "Your pattern" else state.stack()
+source = model_view.shortened(original, longest)
+with st.container():
+    if isinstance(original, Pattern) and isinstance(source, Pattern):
+        small_pattern.caption(original, source)
+    elif source.seq_len < original.seq_len:
+        st.caption(
+            f"Each pattern is **brought down** from {original.seq_len:,} to {longest:,} tokens."
+        )
+text = model_view.text()
+
+if wanted:
+    running.start(
+        "quality", "bsviz.quality.language:measure_quality", source, name, text, queue=queue
+    )
+if found := running.latest("quality", source, name, text):
+    model_view.show(found[1])
+else:
+    st.info(
+        "Press **Run** to compare perplexity with the dense model's, see its real attention under your "
+        "pattern, and take its sink away. The first run downloads the model, a few hundred MB.",
+        icon=":material/menu_book:",
+    )

@@ -1,0 +1,67 @@
+"""Is the pattern good enough? A tiny model learns a task with and without it."""
+
+import streamlit as st
+
+from bsviz import wording
+from bsviz.figures import quality
+from bsviz.jobs.desk import Queue
+from bsviz.pattern.miniature import miniature
+from bsviz.quality.records import LOCAL, RETRIEVAL, TOY_BLOCKS, TOY_CLASSES, TOY_TOKENS
+from bsviz.ui import running, small_pattern, state, widgets
+
+TASKS = {
+    RETRIEVAL: "Retrieval: every position names the class of one marked token",
+    LOCAL: "Local: every position names the class of the token before it",
+}
+pattern = state.pattern()
+toy = miniature(pattern, TOY_TOKENS, TOY_BLOCKS)
+widgets.heading("Train", "A tiny transformer learns one task twice: dense, and with your pattern.")
+controls, picture = st.columns(2, gap="large")
+with controls:
+    task = st.radio(
+        "Task", list(TASKS), format_func=TASKS.__getitem__, key="task", persist_state="session"
+    )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        layers = st.number_input(
+            "Layers", 1, 4, 2, key="toy_layers", persist_state="session", width=130
+        )
+        seed = st.number_input("Seed", 0, 10**6, key="toy_seed", persist_state="session", width=130)
+        if st.button("Train", type="primary", icon=":material/play_arrow:", key="train"):
+            running.start(
+                "training",
+                "bsviz.quality.training:train",
+                toy,
+                task,
+                layers,
+                seed,
+                queue=Queue.LONG,
+            )
+    st.caption(
+        f"Each token has one of {TOY_CLASSES} random classes. If the answer lies more hops away than "
+        "there are layers, no training can beat a guess: that is *reach's limit*."
+    )
+    found = running.latest("training", toy, task, layers, seed)
+    if found:
+        overall = found[1].overall
+        with st.container(horizontal=True, border=True):
+            st.metric(
+                "Dense", wording.percent(overall.dense[0]), help="Accuracy on fresh sequences."
+            )
+            st.metric("Your pattern", wording.percent(overall.sparse[0]))
+            st.metric(
+                "Reach's limit",
+                wording.percent(overall.limit[0]),
+                help="Luck can pass it by a little.",
+            )
+with picture:
+    small_pattern.show(pattern, toy)
+
+if found:
+    training = found[1]
+    distance, hops = st.columns(2, gap="large")
+    with distance:
+        widgets.plot(quality.accuracy_by_distance(training.by_distance), "by_distance")
+    with hops:
+        widgets.plot(quality.accuracy_by_hops(training.by_hops), "by_hops")
+    widgets.plot(quality.learning_curves(training), "curves")
+    st.caption(widgets.plain(f"Both models took {training.seconds:.0f} s on {training.device}."))

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+
+import bsviz
+from bsviz.quality import adaptive, selection
+from specs import make, window
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("seq_len", "per_row"), [(100, 3), (64, 1), (20, 9), (1, 1)])
+def test_budgets_are_equal_and_the_patterns_run_as_they_were_scored(seq_len, per_row, causal):
+    own = make(seq_len, 8, window(0), causal=causal)
+    *outcomes, _ = adaptive.on_clusters(own, per_row, 0, False)
+    assert {each.active_blocks for each in outcomes} == {
+        selection.Budget(seq_len, 8, causal, per_row).total
+    }
+    q, k, v = (torch.tensor(x)[None, None] for x in adaptive.clustered_inputs(seq_len, False, 0))
+    dense = bsviz.attention(q, k, v, own.replace(rules=[{"type": "dense"}]), scale=1)
+    for each in outcomes:
+        saved = bsviz.Pattern.from_dict(each.selection.pattern.to_dict())
+        order = (saved.metadata or {}).get("token_order", list(range(seq_len)))
+        output = bsviz.attention(*(x[:, :, order] for x in (q, k, v)), saved, scale=1)[
+            :, :, np.argsort(order)
+        ]
+        torch.testing.assert_close(output, bsviz.attention(q, k, v, each.in_text_order, scale=1))
+        assert each.operator_change == pytest.approx(
+            float((output - dense).norm() / dense.norm()), abs=1e-9
+        )
+
+
+def test_each_method_wins_where_it_should():
+    def mass(in_passages):
+        found = adaptive.on_clusters(make(512, 16), 4, 0, in_passages)
+        return {each.name.split()[0].lower(): each.mass_kept for each in reversed(found)}
+
+    passages, shuffled = mass(True), mass(False)
+    assert passages["best"] >= passages["top-k"] > passages["window"] + 0.1
+    assert shuffled["k-means"] > shuffled["lsh"] > shuffled["window"]
+
+
+def test_the_fixed_peers_are_what_they_are_called():
+    found = {
+        each.name: each.selection.pattern
+        for each in adaptive.on_clusters(make(64, 8, causal=True), 3, 0, True)
+    }
+    sink = {"type": "global", "positions": [0]}
+    for name, rules in {"Window": [window(2)], "Window and sink": [window(1), sink]}.items():
+        assert np.array_equal(
+            found[name].token_mask(), make(64, 8, *rules, causal=True).token_mask()
+        )

@@ -1,0 +1,91 @@
+"""With the real distilgpt2, which is downloaded the first time."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import bsviz
+from bsviz.cli import main
+from bsviz.quality import adaptive, language, pretrained
+from bsviz.quality.records import sample_text
+from specs import make, window
+
+MODEL = "distilbert/distilgpt2"
+
+
+def test_a_dense_pattern_is_the_stock_model_and_a_sink_saves_a_window():
+    found = language.measure_quality(bsviz.preset("dense", 256, causal=True), MODEL, sample_text())
+    model, tokens, _ = pretrained.prepare(MODEL, sample_text(), 256, lambda *_: None)
+    with torch.no_grad():
+        assert found.dense_perplexity == pytest.approx(
+            float(model(tokens, labels=tokens).loss.exp()), 1e-4
+        )
+    assert found.sparse_perplexity == pytest.approx(found.dense_perplexity, 1e-4)
+    assert found.logit_difference < 1e-3
+    assert found.mass_kept == pytest.approx(np.ones((6, 12)))
+    _, without, with_sink = found.sink_perplexities.values()
+    assert found.dense_perplexity < with_sink < without / 5
+
+
+def test_mass_kept_and_head_inputs_agree_with_the_model_s_own_attention_weights():
+    pattern = make(64, 8, window(1), causal=True)
+    found = language.measure_quality(pattern, MODEL, sample_text())
+    model, tokens, _ = pretrained.prepare(MODEL, sample_text(), 64, lambda *_: None)
+    model.set_attn_implementation("eager")
+    with torch.no_grad():
+        weights = torch.cat(model(tokens, output_attentions=True).attentions).cpu().numpy()
+    model.set_attn_implementation("sdpa")
+    assert found.maps == pytest.approx(weights, abs=1e-3)
+    assert found.mass_kept == pytest.approx(
+        (weights * pattern.token_mask()).sum((2, 3)) / 64, abs=1e-4
+    )
+    yours = adaptive.on_model(pattern, 2, 0, MODEL, sample_text(), 4, 7)[-1]
+    assert yours.mass_kept == pytest.approx(found.mass_kept[4, 7], abs=1e-4)
+
+
+def test_the_command_takes_a_stack_and_prints_both_ways(capsys, tmp_path):
+    (tmp_path / "text").write_text(sample_text()[3000:], "utf-16")
+    command = ["quality", "sparse-transformer-heads", "--seq-len", "32", "--model", MODEL]
+    assert main([*command, "--text", str(tmp_path / "text"), "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["sparse_perplexity"] > found["dense_perplexity"] > 1
+    assert len(found["sparse_loss"]) == 31
+    assert main([*command, "--text", str(tmp_path / "text")]) == 0
+    assert f"{found['dense_perplexity']:.2f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["bigbird", "--seq-len", "64"], "not causal"),
+        (["streamingllm"], "4,096 tokens, but distilbert/distilgpt2 is run on at most 1,024"),
+        (
+            ["streamingllm", "--seq-len", "1024", "--text", "requirements.txt"],
+            "The text has only 4 tokens",
+        ),
+        (["streamingllm", "--seq-len", "1"], "at least 2 tokens"),
+        (["streamingllm", "--text", "missing.txt"], "cannot be read"),
+    ],
+)
+def test_bad_input_gets_one_clear_line(arguments, message, capsys, monkeypatch, request):
+    monkeypatch.chdir(request.config.rootpath)
+    assert main(["quality", *arguments, "--model", MODEL]) == 2
+    error = capsys.readouterr().err
+    assert (message in error, error.count("\n")) == (True, 1)
+
+
+def test_the_sample_fills_the_longest_input_of_gpt2():
+    assert pretrained.prepare(MODEL, sample_text(), 1024, lambda *_: None)[1].shape == (1, 1024)
+
+
+def test_a_failed_download_is_explained(tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    command = [sys.executable, "-m", "bsviz", "quality", "streamingllm", "--model", MODEL]
+    done = subprocess.run(command, env=offline, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "could not be downloaded" in done.stderr
