@@ -3,26 +3,41 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Value = TypeVar("Value")
 
 
-class SizedCache(Generic[Value]):
-    """Thread-safe. The newest entry is always kept, however large."""
+@dataclass
+class _Entry(Generic[Value]):
+    value: Value
+    size: int
 
-    def __init__(self, size_of: Callable[[Value], int], max_bytes: int, max_entries: int = 256):
-        self._size_of = size_of
-        self._max_bytes = max_bytes
-        self._max_entries = max_entries
-        self._entries: OrderedDict[Hashable, Value] = OrderedDict()
-        self._lock = threading.Lock()
+
+class SizedCache(Generic[Value]):
+    """Thread-safe. The newest entry is always kept, however large. With `may_grow`, every entry is
+    weighed again whenever one is added."""
+
+    def __init__(
+        self,
+        size_of: Callable[[Value], int],
+        max_bytes: int,
+        max_entries: int = 256,
+        may_grow: bool = False,
+    ):
+        self._size_of, self._may_grow = size_of, may_grow
+        self._max_bytes, self._max_entries = max_bytes, max_entries
+        self._entries: OrderedDict[Hashable, _Entry[Value]] = OrderedDict()
+        self._total = 0
+        self._lock = threading.RLock()
 
     def find(self, key: Hashable) -> Value | None:
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            return self._entries.get(key)
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry.value
 
     def get(self, key: Hashable, build: Callable[[], Value]) -> Value:
         if (found := self.find(key)) is not None:
@@ -30,20 +45,20 @@ class SizedCache(Generic[Value]):
         # Built outside the lock, so that a slow entry holds up no other thread.
         value = build()
         with self._lock:
-            value = self._entries.setdefault(key, value)
-            self._trim()
+            if (found := self.find(key)) is not None:
+                return found
+            self.put(key, value)
         return value
 
     def put(self, key: Hashable, value: Value) -> None:
         with self._lock:
-            self._entries[key] = value
-            self._entries.move_to_end(key)
-            self._trim()
-
-    def _trim(self) -> None:
-        # Sizes are taken afresh because entries may grow after they are stored.
-        total = sum(map(self._size_of, self._entries.values()))
-        while len(self._entries) > 1 and (
-            total > self._max_bytes or len(self._entries) > self._max_entries
-        ):
-            total -= self._size_of(self._entries.popitem(last=False)[1])
+            if replaced := self._entries.pop(key, None):
+                self._total -= replaced.size
+            added = self._entries[key] = _Entry(value, 0)
+            for entry in self._entries.values() if self._may_grow else [added]:
+                size = self._size_of(entry.value)
+                self._total, entry.size = self._total + size - entry.size, size
+            while len(self._entries) > 1 and (
+                self._total > self._max_bytes or len(self._entries) > self._max_entries
+            ):
+                self._total -= self._entries.popitem(last=False)[1].size

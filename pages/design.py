@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from bsviz.ui import live_figures, state, widgets, zoom
+from bsviz.ui import live_figures, shell, state, widgets, zoom
 
 pattern = state.pattern()
 widgets.heading(
@@ -10,6 +10,9 @@ widgets.heading(
     "Block-sparse attention cuts the grid of queries and keys into blocks, and computes only the "
     "coloured ones. The rules in the sidebar choose which.",
 )
+if "place" not in st.session_state:
+    label = "New to this? Start with the course."
+    st.page_link(shell.page_path("learn"), label=f":primary[{label}]", icon=":material/school:")
 
 *counts, diameter = (column.container(border=True) for column in st.columns(4))
 live_figures.counts(pattern, counts)

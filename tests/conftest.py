@@ -1,7 +1,11 @@
+import copy
 import os
 
+import plotly.graph_objects as go
 import pytest
 from hypothesis import HealthCheck, settings
+
+from bsviz.figures.chart import Chart
 
 settings.register_profile(
     "seeded",
@@ -23,3 +27,19 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def checked_charts(monkeypatch):
+    """The app skips Plotly's checks, so the tests make them, and ask for labelled axes."""
+    finished = Chart.finished
+
+    def check_first(chart):
+        go.Figure(copy.deepcopy(chart.data), chart.layout, copy.deepcopy(chart.frames))
+        for name in "xy":
+            axis = chart.layout[f"{name}axis"]
+            named_bars = name == "y" and chart.data[0].get("orientation") == "h"
+            assert axis["title"]["text"] or named_bars or axis.get("visible") is False
+        return finished(chart)
+
+    monkeypatch.setattr(Chart, "finished", check_first)

@@ -1,12 +1,12 @@
 """The command line's flags."""
 
-import importlib.metadata
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
 from bsviz.cli import commands
 from bsviz.cli.convert import EXTENSIONS, convert
+from bsviz.cli.doctor import doctor, version_of
 from bsviz.cli.quality import quality
 from bsviz.cli.serve import serve
 from bsviz.cli.source import BENCH_PRESET
@@ -15,13 +15,6 @@ from bsviz.quality.records import DEFAULT_MODELS
 from bsviz.speed.cases import EXPERIMENT_TITLES
 
 _DTYPE_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("bsviz")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"
 
 
 def _add_pattern(command: ArgumentParser, default: str | None = None) -> None:
@@ -59,13 +52,18 @@ def parser() -> ArgumentParser:
         description="Block-sparse attention. With no command, serves the app.",
         allow_abbrev=False,
     )
-    top.add_argument("--version", action="version", version=f"bsviz {_version()}")
+    top.add_argument(
+        "--version", action="version", version=f"bsviz {version_of('bsviz') or '(not installed)'}"
+    )
     top.add_argument("--port", type=int, metavar="N", help="default: 8501, or the next free one")
     top.add_argument("--host", default="127.0.0.1", metavar="H", help="default: %(default)s")
     top.add_argument(
         "--models",
         metavar="A,B",
         help=f"the language models that visitors may load (default: {','.join(DEFAULT_MODELS)})",
+    )
+    top.add_argument(
+        "--lessons", type=Path, metavar="DIR", help="a folder of your own lessons and challenges"
     )
     top.set_defaults(run=serve)
     subcommands = top.add_subparsers(title="commands", metavar="COMMAND")
@@ -112,6 +110,7 @@ def parser() -> ArgumentParser:
     judge.add_argument(
         "--text", type=Path, metavar="PATH", help="default: a sample of over 1,024 tokens"
     )
+    add(doctor, "say which back ends work here, and why not")
     writer = subcommands.add_parser("convert", help="write another format", allow_abbrev=False)
     writer.set_defaults(run=convert)
     _add_pattern(writer)

@@ -30,11 +30,10 @@ def _text(path: Path | None) -> str:
 def _print(found: Quality) -> None:
     print(f"{output.printable(found.model)}, {len(found.words):,} tokens, float32")
     print(f"{BACKEND_TITLES[found.backend]}: {found.device}\n")
-    values = {"dense": found.dense_perplexity, "this pattern": found.sparse_perplexity}
     output.print_table(
         [
             {"Attention": name, "Perplexity": wording.perplexity(value)}
-            for name, value in (values | found.sink_perplexities).items()
+            for name, value in found.perplexities.items()
         ]
     )
     print(

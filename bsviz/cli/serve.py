@@ -23,11 +23,20 @@ def _check_address(host: str, port: int | None) -> None:
 
 
 def serve(arguments: Namespace) -> int:
+    from streamlit import net_util
     from streamlit.web import cli
+
+    from bsviz.course.library import FOLDER_VARIABLE
 
     _check_address(arguments.host, arguments.port)
     if arguments.models is not None:
         os.environ[MODELS_VARIABLE] = arguments.models
+    if arguments.lessons is not None:
+        if not arguments.lessons.is_dir():
+            raise PatternError(f"--lessons names {arguments.lessons}, which is not a folder.")
+        os.environ[FOLDER_VARIABLE] = str(arguments.lessons.resolve())
+    # Streamlit would ask a web service for this machine's public address.
+    net_util.get_external_ip = lambda: None  # type: ignore[assignment]
     options = ["--server.address", arguments.host, "--server.fileWatcherType", "none"]
     if arguments.port:
         options += ["--server.port", str(arguments.port)]

@@ -54,7 +54,9 @@ class Runner:
         return Execution(self.backend, (plan.side, plan.side), pairs)
 
 
-_runners: SizedCache[Runner] = SizedCache(lambda runner: runner.plan.nbytes, max_bytes=2**30)
+_runners: SizedCache[Runner] = SizedCache(
+    lambda runner: runner.plan.nbytes, max_bytes=2**30, may_grow=True
+)
 
 
 @cache

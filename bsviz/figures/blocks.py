@@ -4,7 +4,6 @@ import base64
 import io
 
 import numpy as np
-import plotly.graph_objects as go
 from PIL import Image, ImageColor
 
 from bsviz.analysis.owners import (
@@ -17,6 +16,7 @@ from bsviz.analysis.owners import (
 )
 from bsviz.analysis.pooling import cell_size, pool
 from bsviz.figures import style
+from bsviz.figures.chart import Chart, Properties, merged, trace
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, Mask
 from bsviz.pattern.pattern import layout_of
@@ -69,15 +69,16 @@ def thumbnails(patterns: tuple[Pattern, ...], report: Report = silent) -> list[b
     return [pictures[pattern] for pattern in patterns]
 
 
-def grid(owners: Owners, colours: list[str], left: int, top: int) -> go.Heatmap | go.Image:
+def grid(owners: Owners, colours: list[str], left: int, top: int) -> Properties:
     side = max(owners.shape)
     if side > MOST_DRAWN_CELLS:
         size = cell_size(side, MOST_PIXELS)
         source = "data:image/png;base64," + base64.b64encode(png(picture(owners, colours))).decode()
         corner = {"x0": left + (size - 1) / 2, "y0": top + (size - 1) / 2}
-        return go.Image(source=source, dx=size, dy=size, hoverinfo="skip", **corner)
+        return trace("image", source=source, dx=size, dy=size, hoverinfo="skip", **corner)
     gap = 1 if side <= 64 else 0
-    return go.Heatmap(
+    return trace(
+        "heatmap",
         z=owners,
         x0=left,
         y0=top,
@@ -91,8 +92,9 @@ def grid(owners: Owners, colours: list[str], left: int, top: int) -> go.Heatmap 
     )
 
 
-def _markers(blocks: Indices, **marker: object) -> go.Scatter:
-    return go.Scatter(
+def _markers(blocks: Indices, **marker: object) -> Properties:
+    return trace(
+        "scatter",
         x=blocks[:, 1],
         y=blocks[:, 0],
         mode="markers",
@@ -107,7 +109,7 @@ def is_clickable(owners: Owners) -> bool:
     return int(np.count_nonzero(owners != NOBODY)) <= _MOST_TARGETS
 
 
-def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int]) -> go.Figure:
+def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int] | None = None) -> Chart:
     count, colours = pattern.blocks, style.owner_colours(len(pattern.rules))
     labels = owner_labels(pattern)
     figure = style.matrix("block", range(count), range(count), 600)
@@ -124,15 +126,19 @@ def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int]) -> 
         figure.add_trace(_markers(marked, color="white", size=size))
         entry = style.legend_entry("partial block", "white", "circle")
         figure.add_trace(
-            entry.update(marker={"size": 8, "line": {"color": style.GREY, "width": 2}})
+            merged(entry, {"marker": {"size": 8, "line": {"color": style.GREY, "width": 2}}})
         )
+    if chosen is None:
+        return figure
     if is_clickable(owners):
         # A heatmap reports no clicks, so invisible points lie over the active blocks.
         active = np.argwhere(owners != NOBODY)
         targets = _markers(active, color=style.CLEAR, size=max(4, _PLOT_PIXELS / count))
         hover = "Query block %{y}, key block %{x}<br>%{text}<extra></extra>"
         text = np.array(labels)[owners[owners != NOBODY]]
-        figure.add_trace(targets.update(text=text, hovertemplate=hover, hoverinfo=None))
+        figure.add_trace(
+            merged(targets, {"text": text.tolist(), "hovertemplate": hover, "hoverinfo": None})
+        )
 
     reach = max(0.5, count / 160)
     figure.add_shape(
@@ -145,13 +151,13 @@ def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int]) -> 
     return figure
 
 
-def token_heatmap(pattern: Pattern, detail: BlockDetail) -> go.Figure:
+def token_heatmap(pattern: Pattern, detail: BlockDetail) -> Chart:
     figure = style.matrix("token", detail.queries, detail.keys, 380)
     colours = style.owner_colours(len(pattern.rules))
     return figure.add_trace(grid(detail.owners, colours, detail.keys.start, detail.queries.start))
 
 
-def toy_heatmap(pattern: Pattern, query: int | None = None, height: int = 330) -> go.Figure:
+def toy_heatmap(pattern: Pattern, query: int | None = None, height: int = 330) -> Chart:
     """Every token pair of a short pattern, with its blocks ruled in."""
     tokens = range(pattern.seq_len)
     figure = token_heatmap(pattern, token_detail(pattern, tokens, tokens)).update_layout(

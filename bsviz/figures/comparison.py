@@ -1,13 +1,12 @@
 """Where two patterns differ."""
 
-import plotly.graph_objects as go
-
 from bsviz.analysis.overlap import Overlap, Side
 from bsviz.figures import style
 from bsviz.figures.blocks import grid
+from bsviz.figures.chart import Chart
 
 
-def difference(found: Overlap, first: str, second: str) -> go.Figure:
+def difference(found: Overlap, first: str, second: str) -> Chart:
     """`first` and `second` are the pins' letters."""
     count = len(found.cells)
     figure = style.matrix(f"block of {found.cell_size}", range(count), range(count), 480)

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import plotly.graph_objects as go
-
 from bsviz import wording
 from bsviz.analysis.frontier import Candidate, Search
 from bsviz.analysis.growth import Growth
 from bsviz.analysis.kv_cache import KeptKeys
 from bsviz.figures import style
+from bsviz.figures.chart import Chart
 from bsviz.pattern import Pattern
 
 
-def growth_curves(growth: Growth, pattern: Pattern) -> go.Figure:
+def growth_curves(growth: Growth, pattern: Pattern) -> Chart:
     figure = style.chart("Tokens, n", "Pairs", 440, hovermode="x unified")
     lengths = [point.seq_len for point in growth.points]
 
@@ -37,13 +36,13 @@ def growth_curves(growth: Growth, pattern: Pattern) -> go.Figure:
             [each.allowed_pairs for each in growth.scaled],
         )
         line("allowed, as the preset scales", x, y, style.GREEN, "dashdot")
-    figure.add_vline(pattern.seq_len, line={"color": style.MUTED, "width": 1})
+    figure.add_vline(pattern.seq_len, color=style.MUTED, width=1)
     ticks = lengths[:: 2 if len(lengths) > 6 else 1]
     figure.update_xaxes(type="log", tickvals=ticks, tickformat=",d")
     return figure.update_yaxes(type="log", dtick=1, exponentformat="power")
 
 
-def waste_bars(block_pairs: dict[int, int], allowed_pairs: int, own_size: int) -> go.Figure:
+def waste_bars(block_pairs: dict[int, int], allowed_pairs: int, own_size: int) -> Chart:
     figure = style.chart("Block size", "Block pairs that are masked out", 320)
     waste = [1 - allowed_pairs / pairs if pairs else 0 for pairs in block_pairs.values()]
     figure.add_bar(
@@ -52,14 +51,14 @@ def waste_bars(block_pairs: dict[int, int], allowed_pairs: int, own_size: int) -
         text=[wording.percent(share) for share in waste],
         textposition="outside",
         cliponaxis=False,
-        marker_color=[style.BLUE if size == own_size else style.SKY for size in block_pairs],
+        marker={"color": [style.BLUE if size == own_size else style.SKY for size in block_pairs]},
         hoverinfo="skip",
     )
     figure.update_xaxes(type="category")
     return figure.update_yaxes(range=[0, 1.08], tickformat=".0%")
 
 
-def kept_keys_curve(kept: KeptKeys) -> go.Figure:
+def kept_keys_curve(kept: KeptKeys) -> Chart:
     figure = style.chart("Token being decoded", "Keys kept", 320)
     last = int(kept.steps[-1])
     every = {"mode": "lines", "line": {"color": style.GREY, "dash": "dash"}}
@@ -82,7 +81,7 @@ def frontier_points(search: Search) -> list[Candidate]:
     return [*search.tried, *search.presets]
 
 
-def frontier_chart(search: Search) -> go.Figure:
+def frontier_chart(search: Search) -> Chart:
     joined = f"Pairs joined within {wording.counted(search.layers, 'layer')}"
     figure = style.chart("Active blocks", joined, 520, hovermode="closest")
     places = {id(each): place for place, each in enumerate(frontier_points(search))}

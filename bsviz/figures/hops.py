@@ -3,15 +3,15 @@
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 
 from bsviz.analysis.hop_map import NO_PAIR, UNREACHABLE, HopMap
 from bsviz.figures import style
+from bsviz.figures.chart import Chart
 
 _PAIR = "Query near %{y:,.0f}, key near %{x:,.0f}<br>"
 
 
-def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> go.Figure:
+def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> Chart:
     """Pairs that are joined within `layers` are coloured by hops; the others are greyed."""
     figure = style.matrix("token", range(seq_len), range(seq_len), 540)
     size, worst = hops.tokens_per_cell, hops.worst
@@ -43,7 +43,7 @@ def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> go.Figure:
     return figure
 
 
-def hop_histogram(hops: HopMap, layers: int) -> go.Figure:
+def hop_histogram(hops: HopMap, layers: int) -> Chart:
     figure = style.chart("Hops", "Token pairs", 260, bargap=0.15 if hops.most_hops < 80 else 0)
     counts = np.arange(1, hops.most_hops + 1)
     hover = "%{y:,} pairs need %{x}<extra></extra>"
@@ -53,7 +53,7 @@ def hop_histogram(hops: HopMap, layers: int) -> go.Figure:
     ):
         pairs = hops.histogram[1:][shown]
         figure.add_bar(
-            x=counts[shown], y=pairs, name=name, marker_color=colour, hovertemplate=hover
+            x=counts[shown], y=pairs, name=name, marker={"color": colour}, hovertemplate=hover
         )
     step = max(1, -(-hops.most_hops // 8))
     ticks = {int(count): str(count) for count in counts[::step]}
@@ -65,14 +65,14 @@ def hop_histogram(hops: HopMap, layers: int) -> go.Figure:
             y=[hops.histogram[0]],
             width=0.85 * max(1, step / 2),
             name="unreachable",
-            marker_color=style.VERMILION,
+            marker={"color": style.VERMILION},
             hovertemplate="%{y:,} pairs have no path<extra></extra>",
         )
     figure.update_xaxes(tickvals=list(ticks), ticktext=list(ticks.values()))
     return figure.update_layout(barmode="overlay")
 
 
-def coverage_curve(hops: HopMap, layers: int) -> go.Figure:
+def coverage_curve(hops: HopMap, layers: int) -> Chart:
     title = "Pairs joined" if hops.reach.hops_exact else "Pairs joined, at most"
     figure = style.chart("Layers", title, 260, showlegend=False)
     shares = np.r_[0, hops.histogram[1:].cumsum()] / max(1, hops.histogram.sum())
@@ -82,6 +82,6 @@ def coverage_curve(hops: HopMap, layers: int) -> go.Figure:
         line={"color": style.BLUE},
         hovertemplate="%{y:.2%} after %{x}<extra></extra>",
     )
-    figure.add_vline(layers, line={"color": style.GREY, "dash": "dot", "width": 1})
+    figure.add_vline(layers, color=style.GREY, dash="dot", width=1)
     figure.update_xaxes(dtick=1 if len(shares) <= 12 else None)
     return figure.update_yaxes(range=[0, 1.05], tickformat=".0%")

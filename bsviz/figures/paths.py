@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from bsviz import wording
@@ -13,6 +12,7 @@ from bsviz.analysis.owners import NOBODY, Owners, owner_labels
 from bsviz.analysis.pooling import cell_size, pool
 from bsviz.analysis.trace import Field, Path
 from bsviz.figures import style
+from bsviz.figures.chart import Chart, Properties, trace
 from bsviz.pattern import Pattern
 
 MOST_NODES = 64
@@ -36,7 +36,7 @@ def _player(names: list[str]) -> dict[str, Any]:
     return {"updatemenus": [button | place | look], "sliders": [slider | place | label]}
 
 
-def field_player(field: Field, seq_len: int) -> go.Figure:
+def field_player(field: Field, seq_len: int) -> Chart:
     """A row for each depth, all faint, and the one that is being played in full colour."""
     size, count = field.tokens_per_cell, len(field.layers)
     figure = style.chart("Key token", "Layers", min(560, 260 + 22 * count), showlegend=False)
@@ -47,11 +47,11 @@ def field_player(field: Field, seq_len: int) -> go.Figure:
         least = style.translucent(colour, 0.35 * opacity)
         return [(0, style.FAINT), (1e-6, least), (1, style.translucent(colour, opacity))]
 
-    def played(row: int) -> go.Heatmap:
+    def played(row: int) -> Properties:
         rows = np.where(np.arange(count)[:, None] == row, field.shares, np.float32("nan"))
         shown = rows[max(0, row - 1) : row + 2]
         look = {"colorscale": scale(style.BLUE, 1), "hoverinfo": "skip"}
-        return go.Heatmap(z=shown, y0=max(0, row - 1), dy=1, **look, **cells)
+        return trace("heatmap", z=shown, y0=max(0, row - 1), dy=1, **look, **cells)
 
     def title(row: int) -> dict[str, Any]:
         known = f"{'' if field.exact else 'at most '}{field.tokens[row]:,} of {field.possible:,}"
@@ -63,10 +63,10 @@ def field_player(field: Field, seq_len: int) -> go.Figure:
         z=field.shares, colorscale=scale(style.SKY, 0.55), hovertemplate=hover, **cells
     )
     figure.add_trace(played(min(1, count - 1)))
-    figure.add_vline(field.query, line={"color": style.VERMILION, "width": 2})
+    figure.add_vline(field.query, color=style.VERMILION, width=2)
     names = [str(layers) for layers in field.layers]
     figure.frames = [
-        go.Frame(name=name, data=[played(row)], traces=[1], layout={"title": title(row)})
+        {"name": name, "data": [played(row)], "traces": [1], "layout": {"title": title(row)}}
         for row, name in enumerate(names)
     ]
     ticks = list(range(0, count, -(-count // 17)))
@@ -102,7 +102,7 @@ def _chords(keys: NDArray[Any], queries: NDArray[Any], count: int) -> dict[str, 
     }
 
 
-def graph_drawing(pattern: Pattern, owners: Owners, as_ring: bool) -> go.Figure:
+def graph_drawing(pattern: Pattern, owners: Owners, as_ring: bool) -> Chart:
     size = cell_size(pattern.blocks, MOST_NODES)
     # Read as unsigned, NOBODY is the largest value, so the earliest rule wins a joined edge.
     owners = pool(np.minimum, owners.view(np.uint8), size).view(np.int8)
@@ -140,7 +140,7 @@ def graph_drawing(pattern: Pattern, owners: Owners, as_ring: bool) -> go.Figure:
     return figure.update_yaxes(visible=False).update_layout(showlegend=True)
 
 
-def path_drawing(path: Path, seq_len: int) -> go.Figure:
+def path_drawing(path: Path, seq_len: int) -> Chart:
     """Layers run down, so the line is the information's way through the model."""
     figure = style.chart("Token", "Layers", 360, showlegend=True)
     lines: dict[tuple[str, int], list[tuple[float | None, float | None]]] = {}
@@ -169,18 +169,18 @@ def path_drawing(path: Path, seq_len: int) -> go.Figure:
             hovertemplate="Token %{x:,} after %{y}<extra></extra>",
         )
     for text, token, depth, shift in (("key", path.key, 0, 16), ("query", path.query, layer, -16)):
-        figure.add_annotation(x=token, y=depth, text=text, showarrow=False, yshift=shift)
+        figure.add_annotation(x=token, y=depth, text=text, yshift=shift)
     figure.update_xaxes(range=[-0.03 * seq_len, 1.03 * seq_len], tickformat=",d", zeroline=False)
     ticks = {"dtick": 1 if layer <= 16 else None, "zeroline": False}
     return figure.update_yaxes(range=[1.12 * layer, -0.12 * layer], **ticks)
 
 
-def relay_shares(found: Bottlenecks) -> go.Figure:
+def relay_shares(found: Bottlenecks) -> Chart:
     count = len(found.shares)
     figure = style.chart("Block", "Share of all relays", 380, showlegend=True)
     look = {"name": "this pattern", "hovertemplate": "Block %{x}: %{y:.2%}<extra></extra>"}
     if count <= 256:
-        figure.add_bar(y=found.shares, marker_color=style.BLUE, **look)
+        figure.add_bar(y=found.shares, marker={"color": style.BLUE}, **look)
     else:
         figure.add_scatter(y=found.shares, line={"color": style.BLUE}, fill="tozeroy", **look)
     even = {"mode": "lines", "line": {"color": style.ORANGE, "dash": "dash"}, "hoverinfo": "skip"}
@@ -189,7 +189,7 @@ def relay_shares(found: Bottlenecks) -> go.Figure:
     return figure.update_yaxes(tickformat=".3~%")
 
 
-def seed_spread(variants: list[Variant]) -> go.Figure:
+def seed_spread(variants: list[Variant]) -> Chart:
     figure = style.chart("Seed, counted from yours", "Mean hops", 260, showlegend=False)
     figure.add_scatter(
         x=list(range(len(variants))),

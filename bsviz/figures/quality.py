@@ -5,10 +5,10 @@ import math
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 
 from bsviz import wording
 from bsviz.figures import style
+from bsviz.figures.chart import Chart
 from bsviz.figures.runs import bars
 from bsviz.quality.adaptive import ORACLE, Outcome
 from bsviz.quality.mistakes import Lab
@@ -19,17 +19,17 @@ _DENSE, _SPARSE = {"color": style.GREY, "width": 5}, {"color": style.BLUE, "widt
 _FAINTEST_DECADE = -3
 
 
-def moves(lab: Lab, with_faults: bool) -> go.Figure:
+def moves(lab: Lab, with_faults: bool) -> Chart:
     figure = style.chart("Query token", "Change in its output", 260, showlegend=True)
-    figure.add_bar(y=lab.right_moves, name="right", marker_color=style.BLUE)
+    figure.add_bar(y=lab.right_moves, name="right", marker={"color": style.BLUE})
     if with_faults:
-        figure.add_bar(y=lab.faulty_moves, name="with the bugs", marker_color=style.VERMILION)
-    past = {"annotation_text": "the past", "annotation_position": "top left", "line_width": 0}
-    figure.add_vrect(-0.5, lab.changed_token - 0.5, fillcolor=style.FAINT, layer="below", **past)
+        figure.add_bar(y=lab.faulty_moves, name="with the bugs", marker={"color": style.VERMILION})
+    figure.add_band("x", -0.5, lab.changed_token - 0.5, style.FAINT)
+    figure.add_annotation(x=0, y=0.95, yref="paper", xanchor="left", text="the past")
     return figure.update_xaxes(dtick=1).update_traces(hovertemplate="%{y:.3f}")
 
 
-def learning_curves(training: Training) -> go.Figure:
+def learning_curves(training: Training) -> Chart:
     figure = style.chart("Training step", "Loss (nats)", 320, hovermode="x unified")
     figure.add_scatter(x=training.steps, y=training.dense_loss, name="dense", line=_DENSE)
     figure.add_scatter(x=training.steps, y=training.sparse_loss, name="your pattern", line=_SPARSE)
@@ -39,12 +39,12 @@ def learning_curves(training: Training) -> go.Figure:
     return figure.update_yaxes(rangemode="tozero")
 
 
-def _accuracy_chart(axis: str) -> go.Figure:
+def _accuracy_chart(axis: str) -> Chart:
     figure = style.chart(axis, "Accuracy", 320, hovermode="x unified")
     return figure.update_yaxes(range=[0, 1.06], tickformat=".0%")
 
 
-def accuracy_by_distance(found: Accuracy) -> go.Figure:
+def accuracy_by_distance(found: Accuracy) -> Chart:
     figure = _accuracy_chart("Distance to the answer (tokens)")
     x, limit = found.groups, {"color": style.ORANGE, "dash": "dash"}
     mode = "lines" if len(x) > 1 else "markers"
@@ -54,18 +54,18 @@ def accuracy_by_distance(found: Accuracy) -> go.Figure:
     return figure.update_traces(hovertemplate="%{y:.1%}")
 
 
-def accuracy_by_hops(found: Accuracy) -> go.Figure:
+def accuracy_by_hops(found: Accuracy) -> Chart:
     figure = _accuracy_chart("Hops to the answer, in your pattern")
     order = np.argsort(np.where(found.groups < 0, np.inf, found.groups))
     x = ["never" if hops < 0 else str(hops) for hops in found.groups[order]]
-    figure.add_bar(x=x, y=found.dense[order], name="dense", marker_color=style.GREY)
-    figure.add_bar(x=x, y=found.sparse[order], name="your pattern", marker_color=style.BLUE)
+    figure.add_bar(x=x, y=found.dense[order], name="dense", marker={"color": style.GREY})
+    figure.add_bar(x=x, y=found.sparse[order], name="your pattern", marker={"color": style.BLUE})
     dash = {"symbol": "diamond", "size": 10, "color": style.ORANGE}
     figure.add_scatter(x=x, y=found.limit[order], name="reach's limit", mode="markers", marker=dash)
     return figure.update_xaxes(type="category").update_traces(hovertemplate="%{y:.1%}")
 
 
-def loss_along_text(quality: Quality) -> go.Figure:
+def loss_along_text(quality: Quality) -> Chart:
     figure = style.chart("Token", "Loss (nats)", 300, hovermode="x unified")
     count = len(quality.dense_loss)
     # Plotly reads some HTML in its texts, and these words are the visitor's.
@@ -81,7 +81,7 @@ def loss_along_text(quality: Quality) -> go.Figure:
     return figure.update_yaxes(rangemode="tozero")
 
 
-def by_layer_and_head(shares: Floats, title: str) -> go.Figure:
+def by_layer_and_head(shares: Floats, title: str) -> Chart:
     layers, heads = shares.shape
     figure = style.chart("Layer", "Head", 130 + 18 * min(heads, 16))
     figure.add_heatmap(
@@ -106,7 +106,7 @@ def attention_map(
     cell: int,
     unit: str = "token",
     height: int = 500,
-) -> go.Figure:
+) -> Chart:
     """Kept attention in blue and lost attention in vermilion, on a log scale, over the pattern."""
     figure = style.matrix(unit, range(seq_len), range(seq_len), height)
     cells: dict[str, Any] = {"x0": (cell - 1) / 2, "y0": (cell - 1) / 2, "dx": cell, "dy": cell}
@@ -128,10 +128,9 @@ def attention_map(
     return figure.add_trace(style.legend_entry("the pattern", style.MUTED))
 
 
-def perplexities(quality: Quality) -> go.Figure:
-    values = {"dense": quality.dense_perplexity, "this pattern": quality.sparse_perplexity}
-    values |= quality.sink_perplexities
-    colours = [style.GREY, style.BLUE, style.VERMILION, style.VERMILION, style.GREEN]
+def perplexity_bars(values: dict[str, float]) -> Chart:
+    """The first is dense attention's."""
+    colours = [style.GREY] + [style.BLUE] * (len(values) - 1)
     texts = [wording.perplexity(value) for value in values.values()]
     figure = bars(values, texts, colours, "Perplexity (log scale)", 260)
     return figure.update_xaxes(
@@ -139,7 +138,7 @@ def perplexities(quality: Quality) -> go.Figure:
     )
 
 
-def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> go.Figure:
+def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:
     values = {
         each.name.partition(" (")[0].partition(",")[0]: getattr(each, field) for each in outcomes
     }

@@ -1,16 +1,16 @@
 """The results of one run: times, pairs and differences."""
 
 import numpy as np
-import plotly.graph_objects as go
 
 from bsviz import wording
 from bsviz.compute.records import Difference, Timing
 from bsviz.figures import style
+from bsviz.figures.chart import Chart
 
 
 def bars(
     values: dict[str, float], texts: list[str], colours: list[str], title: str, height: int = 200
-) -> go.Figure:
+) -> Chart:
     figure = style.chart(title, "", height)
     figure.add_bar(
         y=list(values),
@@ -19,25 +19,25 @@ def bars(
         text=texts,
         textposition="outside",
         cliponaxis=False,
-        marker_color=colours,
+        marker={"color": colours},
         hoverinfo="skip",
     )
     figure.update_xaxes(range=[0, 1.3 * max(values.values())])
     return figure.update_yaxes(autorange="reversed")
 
 
-def time_bars(timings: dict[str, Timing]) -> go.Figure:
+def time_bars(timings: dict[str, Timing]) -> Chart:
     medians = {label: timing.median_ms for label, timing in timings.items()}
     texts = [wording.milliseconds(median) for median in medians.values()]
     return bars(medians, texts, [style.BLUE, style.GREY, style.GREY], "Median time (ms)")
 
 
-def pair_bars(pairs: dict[str, int]) -> go.Figure:
+def pair_bars(pairs: dict[str, int]) -> Chart:
     texts = [f"{count:,}" for count in pairs.values()]
     return bars({**pairs}, texts, [style.GREY, style.GREEN, style.BLUE], "Token pairs, one head")
 
 
-def difference_map(difference: Difference, tokens_per_bin: int, token_role: str) -> go.Figure:
+def difference_map(difference: Difference, tokens_per_bin: int, token_role: str) -> Chart:
     """The largest difference by head and position. Places that were not compared stay blank."""
     where = difference.where
     figure = style.chart(

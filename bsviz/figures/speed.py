@@ -2,10 +2,9 @@
 
 import math
 
-import plotly.graph_objects as go
-
 from bsviz import wording
 from bsviz.figures import style
+from bsviz.figures.chart import Chart, Properties, trace
 from bsviz.figures.runs import bars
 from bsviz.speed.cases import SCATTERED, SWEEPS
 from bsviz.speed.records import DENSE, FLEX, OURS, Breakdown, Point, Sweep
@@ -15,13 +14,13 @@ _COLOURS = {OURS: style.BLUE, FLEX: style.ORANGE, DENSE: style.GREY}
 _SYMBOLS = {OURS: "circle", FLEX: "diamond", DENSE: "square"}
 
 
-def expected_times(breakdown: Breakdown) -> go.Figure:
+def expected_times(breakdown: Breakdown) -> Chart:
     times = breakdown.expected_ms()
     texts = [wording.milliseconds(time) for time in times.values()]
     return bars(times, texts, [style.GREY, style.GREEN, style.SKY, style.BLUE], "Time (ms)", 240)
 
 
-def row_lengths(breakdown: Breakdown) -> go.Figure:
+def row_lengths(breakdown: Breakdown) -> Chart:
     figure = style.chart("Query block", "Active blocks", 240, showlegend=False)
     figure.add_scatter(
         y=breakdown.blocks_a_row,
@@ -33,13 +32,13 @@ def row_lengths(breakdown: Breakdown) -> go.Figure:
     return figure.update_xaxes(range=[-0.04 * rows - 0.5, 1.04 * rows])
 
 
-def against_ceiling(achieved: float, ceiling: float, unit: str) -> go.Figure:
+def against_ceiling(achieved: float, ceiling: float, unit: str) -> Chart:
     values = {"This kernel": achieved, "The card's ceiling": ceiling}
     texts = [f"{achieved:,.4g} ({wording.percent(achieved / ceiling)})", f"{ceiling:,.4g}"]
     return bars(values, texts, [style.BLUE, style.GREY], unit, 150)
 
 
-def _sweep_chart(sweep: Sweep, y_title: str) -> go.Figure:
+def _sweep_chart(sweep: Sweep, y_title: str) -> Chart:
     figure = style.chart(SWEEPS[sweep.kind].axis, y_title, 380, showlegend=True)
     ticks = [point.x for point in sweep.points if point.series != SCATTERED]
     # On a log axis, close ticks would overprint.
@@ -50,7 +49,7 @@ def _sweep_chart(sweep: Sweep, y_title: str) -> go.Figure:
     return figure.update_yaxes(type="log", tickvals=steps, ticktext=[f"{y:g}" for y in steps])
 
 
-def _lines(sweep: Sweep, contenders: tuple[str, ...]) -> list[tuple[str, list[Point], go.Scatter]]:
+def _lines(sweep: Sweep, contenders: tuple[str, ...]) -> list[tuple[str, list[Point], Properties]]:
     """An empty trace for each contender and series that was timed, with its points."""
     lines = []
     for series in dict.fromkeys(point.series for point in sweep.points):
@@ -60,40 +59,34 @@ def _lines(sweep: Sweep, contenders: tuple[str, ...]) -> list[tuple[str, list[Po
             if repeats_dense or not any(contender in point.timings for point in points):
                 continue
             name = CONTENDER_TITLES[contender]
-            trace = go.Scatter(
+            line = trace(
+                "scatter",
                 x=[point.x for point in points],
                 name=f"{name}, {series}" if series and contender != DENSE else name,
                 mode="lines+markers",
                 line={"color": _COLOURS[contender], "dash": "dot" if series == SCATTERED else None},
                 marker={"symbol": _SYMBOLS[contender], "size": 8},
             )
-            lines.append((contender, points, trace))
+            lines.append((contender, points, line))
     return lines
 
 
-def sweep_times(sweep: Sweep) -> go.Figure:
+def sweep_times(sweep: Sweep) -> Chart:
     figure = _sweep_chart(sweep, "Median time (ms)")
-    for contender, points, trace in _lines(sweep, (OURS, FLEX, DENSE)):
+    for contender, points, line in _lines(sweep, (OURS, FLEX, DENSE)):
         times = [point.median(contender) for point in points]
-        figure.add_trace(trace.update(y=times, hovertemplate="%{y:.3g} ms"))
+        figure.add_trace(line | {"y": times, "hovertemplate": "%{y:.3g} ms"})
     return figure
 
 
-def sweep_speedups(sweep: Sweep) -> go.Figure:
+def sweep_speedups(sweep: Sweep) -> Chart:
     """On a log scale, so that a loss of half looks as large as a gain of double."""
     figure = _sweep_chart(sweep, "Speedup over dense")
     every = [1.0]
-    for contender, points, trace in _lines(sweep, (OURS, FLEX)):
+    for contender, points, line in _lines(sweep, (OURS, FLEX)):
         gains = [point.speedup(DENSE, contender) for point in points]
-        figure.add_trace(trace.update(y=gains, hovertemplate="%{y:.3g}×"))
+        figure.add_trace(line | {"y": gains, "hovertemplate": "%{y:.3g}×"})
         every += [gain for gain in gains if gain]
-    figure.add_hrect(
-        y0=min(every) / 1.6,
-        y1=1,
-        fillcolor=style.VERMILION,
-        opacity=0.12,
-        line_width=0,
-        layer="below",
-    )
+    figure.add_band("y", min(every) / 1.6, 1, style.translucent(style.VERMILION, 0.12))
     figure.add_trace(style.legend_entry("dense wins", "rgba(213,94,0,0.3)"))
     return figure.update_yaxes(range=[math.log10(min(every) / 1.6), math.log10(max(every) * 1.4)])

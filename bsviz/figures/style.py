@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import plotly.graph_objects as go
 from PIL import ImageColor
+
+from bsviz.figures.chart import Chart, Properties, trace
 
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 SKY, VERMILION, YELLOW, GREY = "#56B4E9", "#D55E00", "#F0E442", "#8A8F98"
@@ -32,20 +33,18 @@ def steps(colours: list[str]) -> list[tuple[float, str]]:
     ]
 
 
-def chart(x_title: str, y_title: str, height: int, **layout: Any) -> go.Figure:
-    return go.Figure(
-        layout={
-            "height": height,
-            "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
-            "xaxis": {"title": x_title, "automargin": True},
-            "yaxis": {"title": y_title, "automargin": True},
-            "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"},
-            "separators": ".,",
-        }
+def chart(x_title: str, y_title: str, height: int, **layout: Any) -> Chart:
+    return Chart(
+        height=height,
+        margin={"l": 8, "r": 8, "t": 8, "b": 8},
+        xaxis={"title": x_title, "automargin": True},
+        yaxis={"title": y_title, "automargin": True},
+        legend={"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        separators=".,",
     ).update_layout(**layout)
 
 
-def matrix(unit: str, queries: range, keys: range, height: int) -> go.Figure:
+def matrix(unit: str, queries: range, keys: range, height: int) -> Chart:
     """Square axes laid out like a matrix: queries run down, keys run across."""
     figure = chart(f"Key {unit}", f"Query {unit}", height)
     axis = {"showgrid": False, "zeroline": False, "constrain": "domain", "tickformat": ",d"}
@@ -61,9 +60,11 @@ def matrix(unit: str, queries: range, keys: range, height: int) -> go.Figure:
     return figure.update_layout(legend={"itemclick": False, "itemdoubleclick": False})
 
 
-def legend_entry(name: str, colour: str, symbol: str = "square") -> go.Scatter:
+def legend_entry(name: str, colour: str, symbol: str = "square") -> Properties:
     marker = {"color": colour, "size": 12, "symbol": symbol}
-    return go.Scatter(x=[None], y=[None], mode="markers", name=name, marker=marker, showlegend=True)
+    return trace(
+        "scatter", x=[None], y=[None], mode="markers", name=name, marker=marker, showlegend=True
+    )
 
 
 def translucent(colour: str, opacity: float) -> str:

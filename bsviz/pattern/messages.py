@@ -45,18 +45,19 @@ def suggestion(word: Any, choices: Iterable[str]) -> str:
     return f'did you mean "{close[0]}"?' if close else f"use one of {', '.join(choices)}"
 
 
-def explain(error: ValidationError, model: type[BaseModel] = Spec) -> str:
+def explain(error: ValidationError, *models: type[BaseModel]) -> str:
+    """`models` hold the fields to suggest; by default, the spec's."""
+    known = {name: each for model in models or (Spec,) for name, each in model.model_fields.items()}
     # A misspelt field is also a missing one, and the misspelling is the better clue.
     problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    sentences = [_sentence(problem, model) for problem in problems[:_MOST_PROBLEMS]]
+    sentences = [_sentence(problem, known) for problem in problems[:_MOST_PROBLEMS]]
     if len(problems) > _MOST_PROBLEMS:
         sentences.append(f"({len(problems) - _MOST_PROBLEMS:,} more)")
     return " ".join(text if text[-1] in "?)" else text + "." for text in sentences)
 
 
-def _sentence(problem: ErrorDetails, model: type[BaseModel]) -> str:
+def _sentence(problem: ErrorDetails, fields: dict[str, Any]) -> str:
     steps, kind, context = list(problem["loc"]), problem["type"], problem.get("ctx", {})
-    fields = model.model_fields
     if len(steps) > 2 and steps[0] == "rules":
         # pydantic puts the rule's type into the path, where the user wrote nothing.
         fields = RULE_TYPES[str(steps.pop(2))].model_fields

@@ -86,6 +86,11 @@ class Quality:
     def sparse_perplexity(self) -> float:
         return perplexity(self.sparse_loss)
 
+    @property
+    def perplexities(self) -> dict[str, float]:
+        own = {"dense": self.dense_perplexity, "this pattern": self.sparse_perplexity}
+        return own | self.sink_perplexities
+
 
 def perplexity(losses: Floats) -> float:
     return math.exp(losses.mean(dtype=np.float64))

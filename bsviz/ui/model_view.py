@@ -114,6 +114,6 @@ def _sink(found: Quality) -> None:
     )
     bars, grid = st.columns(2, gap="large")
     with bars:
-        widgets.plot(figures.perplexities(found), "sinks")
+        widgets.plot(figures.perplexity_bars(found.perplexities), "sinks")
     with grid:
         widgets.plot(figures.by_layer_and_head(found.first_token_mass, "On token 0"), "sink_mass")

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+# Plotly's JSON encoder uses pandas once it is in sys.modules, even if another visitor's thread is
+# still importing it.
+import pandas  # noqa: F401
 import streamlit as st
 
 from bsviz.pattern import Pattern
@@ -10,6 +13,7 @@ from bsviz.ui import APP_DIRECTORY, address, sidebar, state, widgets
 # The pages under "" stand in the bar itself, and the others in menus.
 SECTIONS = {
     "": {
+        "learn": "school",
         "design": "grid_on",
         "paint": "brush",
         "reach": "route",
@@ -19,6 +23,7 @@ SECTIONS = {
         "gallery": "apps",
         "find": "search",
         "stack": "layers",
+        "challenges": "flag",
         "compare": "compare",
         "export": "ios_share",
     },
@@ -60,8 +65,10 @@ def main() -> None:
     address.follow()
     address.update()
     with st.sidebar:
-        sidebar.show()
         st.html(_EXTRAS, unsafe_allow_javascript=True)
+        # The course has its own patterns, and puts its contents here.
+        if page.url_path != "learn":
+            sidebar.show()
     # Always there, so that a message does not shift the page's elements and redraw them.
     with st.empty():
         if problem := state.take_problem():

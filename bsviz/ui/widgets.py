@@ -4,10 +4,10 @@ import re
 from typing import Any
 from urllib.parse import urlencode, urljoin
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from bsviz.analysis.reach import Reach
+from bsviz.figures.chart import Chart
 
 DIAMETER_HELP = (
     "The most layers that any token needs before it can depend on another. "
@@ -33,10 +33,10 @@ def heading(title: str, question: str) -> None:
         st.caption(question)
 
 
-def plot(figure: go.Figure, key: str, **options: Any) -> Any:
+def plot(figure: Chart, key: str, **options: Any) -> Any:
     hidden = ["select2d", "lasso2d", "zoomIn2d", "zoomOut2d", "autoScale2d"]
     config = {"displaylogo": False, "modeBarButtonsToRemove": hidden}
-    return st.plotly_chart(figure, key=key, config=config, **options)
+    return st.plotly_chart(figure.finished(), key=key, config=config, **options)
 
 
 def diameter_label(reach: Reach) -> str:

@@ -1,0 +1,86 @@
+"""`bsviz doctor`: tries each back end on a small pattern, and says why one does not work."""
+
+import importlib.metadata
+import os
+import platform
+from argparse import Namespace
+from typing import Any
+
+from bsviz import wording
+from bsviz.cli import output
+from bsviz.compute.records import BACKENDS, MISMATCH, Workload
+from bsviz.pattern import preset
+from bsviz.quality.records import offered_models
+
+_PACKAGES = ("bsviz", "torch", "triton", "streamlit", "transformers")
+
+
+def version_of(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _try(backend: str) -> dict[str, Any]:
+    try:
+        from bsviz.compute import backends, machine, summaries
+        from bsviz.compute.verify import verify
+
+        if reason := backends.obstacle(backend, machine.best_device()):
+            return {"works": False, "detail": reason}
+        dtype = "float16" if backend == "triton" else "float32"
+        workload = Workload(heads=1, dtype=dtype, backward=True, backend=backend)
+        result = verify(preset("diagonal", 128, causal=True), workload)
+    # Whatever goes wrong is the very thing to report.
+    except Exception as error:
+        return {"works": False, "detail": f"{type(error).__name__}: {str(error).strip()}"}
+    return {"works": result.ok, "detail": summaries.where_it_ran(result) if result.ok else MISMATCH}
+
+
+def _model_state(name: str) -> str:
+    if version_of("transformers") is None:
+        return "transformers is not installed"
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        found = os.path.isdir(name) or isinstance(
+            try_to_load_from_cache(name, "model.safetensors"), str
+        )
+    except ValueError:
+        return "neither a folder nor a model's name"
+    return "on disk" if found else "not on disk; its first use needs the network"
+
+
+def doctor(arguments: Namespace) -> int:
+    from bsviz.course import library
+
+    versions = {"python": platform.python_version()} | {
+        name: version_of(name) for name in _PACKAGES
+    }
+    tried = {name: _try(name) for name in BACKENDS if name != "auto"}
+    models, course = {name: _model_state(name) for name in offered_models()}, library.course()
+    if arguments.json:
+        lessons = {"lessons": list(course.lessons), "lesson_problems": course.problems}
+        output.print_json({"versions": versions, "backends": tried, "models": models} | lessons)
+        return 0
+    print(", ".join(f"{name} {found or 'missing'}" for name, found in versions.items()), end="\n\n")
+    output.print_table(
+        [
+            {
+                "Back end": name,
+                "Works": "yes" if found["works"] else "no",
+                "Detail": found["detail"],
+            }
+            for name, found in tried.items()
+        ]
+    )
+    print()
+    for name, state in models.items():
+        print(f"{name}: {state}")
+    counts = (
+        wording.counted(len(course.lessons), "lesson"),
+        wording.counted(len(course.challenges), "challenge"),
+    )
+    print(f"\n{' and '.join(counts)}", *map(output.printable, course.problems), sep="\n")
+    return 0

@@ -1,0 +1,231 @@
+"""The figures that a lesson or challenge may name. Each is computed, or read from a recording."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bsviz import wording
+from bsviz.analysis import growth
+from bsviz.analysis.hop_map import HopMap, hop_map
+from bsviz.analysis.kv_cache import KeptKeys, kept_keys
+from bsviz.analysis.work import Work, work
+from bsviz.compute import summaries
+from bsviz.compute.records import Verification, usual_workload
+from bsviz.errors import PatternError
+from bsviz.pattern import Pattern
+from bsviz.pattern.editing import at_length
+from bsviz.pattern.indices import positions
+from bsviz.pattern.tokens import token_mask
+from bsviz.progress import Report, silent
+from bsviz.quality import mistakes
+from bsviz.quality.faulty import Fault
+from bsviz.quality.records import RETRIEVAL, Training
+from bsviz.speed import recording
+from bsviz.speed.cases import ALIGNED, SCATTERED
+from bsviz.speed.records import DENSE, Breakdown, Point, Sweep
+
+SINKS_PATH = Path(__file__).with_name("sinks.json")
+_LONGEST_ROW = 32
+
+
+@cache
+def _recorded_sinks() -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(SINKS_PATH.read_text("utf-8"))
+    return found
+
+
+@dataclass
+class Subject:
+    """A pattern, with each experiment run at most once and only if something asks for it."""
+
+    pattern: Pattern
+    query: int = -1
+    faults: tuple[Fault, ...] = ()
+    task: str = RETRIEVAL
+    report: Report = silent
+    sources: list[str] = field(default_factory=list)
+    """Where the measured figures came from."""
+
+    @cached_property
+    def work(self) -> Work:
+        return work(self.pattern)
+
+    @cached_property
+    def hops(self) -> HopMap:
+        found = hop_map(self.pattern, self.report)
+        if not found.reach.hops_exact:
+            raise PatternError(
+                "Hops are not exact for this pattern; use fewer tokens or whole blocks."
+            )
+        return found
+
+    @cached_property
+    def kept(self) -> KeptKeys:
+        return kept_keys(self.pattern)
+
+    @cached_property
+    def lab(self) -> mistakes.Lab:
+        if max(self.pattern.seq_len, self.pattern.block_size) > _LONGEST_ROW:
+            raise PatternError(f"A row is unfolded for up to {_LONGEST_ROW} tokens.")
+        return mistakes.run_lab(self.pattern, self.query % self.pattern.seq_len, self.faults)
+
+    @cached_property
+    def verification(self) -> Verification:
+        from bsviz.compute.verify import verify
+
+        found = verify(self.pattern, usual_workload(has_gpu=False), self.report)
+        self.sources.append(f"Run just now, in float32. {summaries.where_it_ran(found)}.")
+        return found
+
+    @cached_property
+    def training(self) -> Training:
+        from bsviz.quality.training import train
+
+        found = train(self.pattern, self.task, report=self.report)
+        self.sources.append(f"Trained on this server: {found.device}.")
+        return found
+
+    def recorded(self, name: str) -> Any:
+        found = recording.shipped().experiment(name)
+        point = found.point if isinstance(found, Breakdown) else found.points[0]
+        workload = summaries.workload(point.workload)
+        self.sources.append(f"A recording at {point.seq_len:,} tokens: {found.stamp}. {workload}.")
+        return found
+
+    def sparsest(self, series: str) -> Point:
+        sweep: Sweep = self.recorded("scatter")
+        return next(point for point in sweep.points if point.series == series)
+
+    @property
+    def sinks(self) -> dict[str, float]:
+        found = _recorded_sinks()
+        self.sources.append(f"A recording: {found['label']}.")
+        return dict(found["perplexities"])
+
+
+@dataclass(frozen=True)
+class Fact:
+    title: str
+    value: Callable[[Subject], Any]
+    written: Callable[[Any], str] = "{:,}".format
+    needs_torch: bool = False
+
+
+def _hops(value: float) -> str:
+    return "∞" if value == np.inf else f"{value:,}"
+
+
+def _small(value: float) -> str:
+    return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def _diameter(subject: Subject) -> float:
+    diameter = subject.hops.reach.diameter
+    return np.inf if diameter is None else diameter
+
+
+def _fullest_line(subject: Subject) -> int:
+    mask = subject.pattern.block_mask()
+    return int(max(mask.sum(axis=0).max(), mask.sum(axis=1).max()))
+
+
+def _sink_readers(subject: Subject) -> float:
+    return float(token_mask(subject.pattern, keys=positions(1)).mean())
+
+
+def _doubling(subject: Subject) -> float:
+    longer = work(at_length(subject.pattern, 2 * subject.pattern.seq_len))
+    return longer.allowed_pairs / max(1, subject.work.allowed_pairs)
+
+
+def _verdict(subject: Subject) -> str:
+    found = growth.verdict(subject.pattern)
+    return str(found.order) if found else "unknown"
+
+
+def _count(name: str) -> Fact:
+    written = wording.percent if name in ("density", "block_fraction") else "{:,}".format
+    return Fact(name.replace("_", " "), lambda s: getattr(s.work, name), written)
+
+
+def _ratio(title: str, value: Callable[[Subject], Any]) -> Fact:
+    return Fact(title, value, wording.ratio)
+
+
+def _perplexity(title: str, nth: int) -> Fact:
+    return Fact(title, lambda s: list(s.sinks.values())[nth], "{:,.0f}".format)
+
+
+def _accuracy(title: str, name: str) -> Fact:
+    return Fact(title, lambda s: getattr(s.training.overall, name)[0], wording.percent, True)
+
+
+FACTS = {each.name: _count(each.name) for each in fields(Work)} | {
+    "seq_len": Fact("tokens", lambda s: s.pattern.seq_len),
+    "block_size": Fact("block size", lambda s: s.pattern.block_size),
+    "blocks": Fact("blocks a side", lambda s: s.pattern.blocks),
+    "query": Fact("the query token", lambda s: s.query % s.pattern.seq_len),
+    "waste": Fact(
+        "block pairs that are masked out",
+        lambda s: 1 - s.work.allowed_pairs / s.work.block_pairs if s.work.block_pairs else 0,
+        wording.percent,
+    ),
+    "ideal_speedup": _ratio("ideal speedup", lambda s: s.work.ideal_speedup or 0),
+    "fullest_line": Fact("most active blocks in any row or column", _fullest_line),
+    "diameter": Fact("diameter", _diameter, _hops),
+    "unreachable_pairs": Fact("unreachable pairs", lambda s: s.hops.reach.unreachable_pairs),
+    "doubling": _ratio("growth of the allowed pairs when the length doubles", _doubling),
+    "verdict": Fact("growth with length", _verdict, str),
+    "peak_keys": Fact("most keys kept at once", lambda s: s.kept.peak),
+    "sink_readers": Fact("queries that attend the first token", _sink_readers, wording.percent),
+    "row_keys": Fact("the query's allowed keys", lambda s: int(s.lab.right.counts.sum())),
+    "weight_sum": Fact("sum of the weights", lambda s: s.lab.right.weights.sum(), _small),
+    "output": Fact("the query's output", lambda s: s.lab.right.output, _small),
+    "faulty_weight_sum": Fact(
+        "that sum with the faults", lambda s: s.lab.faulty.weights.sum(), _small
+    ),
+    "faulty_output": Fact("that output with the faults", lambda s: s.lab.faulty.output, _small),
+    "changed_token": Fact("the last token of the query's block", lambda s: s.lab.changed_token),
+    "moved_past": Fact(
+        "earlier outputs that move with it, under the faults",
+        lambda s: int((s.lab.faulty_moves[: s.lab.changed_token] > mistakes.TOLERANCE).sum()),
+    ),
+    "kernel_error": Fact(
+        "kernel error, as relative RMS",
+        lambda s: s.verification.kernel_error["output"].rms_relative,
+        wording.error,
+        needs_torch=True,
+    ),
+    "operator_change": Fact(
+        "operator change, as relative RMS",
+        lambda s: s.verification.operator_change.rms_relative,
+        wording.percent,
+        needs_torch=True,
+    ),
+    "dense_accuracy": _accuracy("the dense toy model's accuracy", "dense"),
+    "sparse_accuracy": _accuracy("the sparse toy model's accuracy", "sparse"),
+    "accuracy_limit": _accuracy("the accuracy that reach allows", "limit"),
+    "recorded_speedup": _ratio(
+        "BigBird's speedup", lambda s: s.recorded("breakdown").point.speedup(DENSE)
+    ),
+    "recorded_full_speedup": _ratio(
+        "speedup with every block on", lambda s: s.recorded("density").points[-1].speedup(DENSE)
+    ),
+    "recorded_scatter_density": Fact(
+        "the least density in the scatter sweep", lambda s: s.sparsest(ALIGNED).x, wording.percent
+    ),
+    "recorded_aligned_speedup": _ratio(
+        "its speedup in blocks", lambda s: s.sparsest(ALIGNED).speedup(DENSE)
+    ),
+    "recorded_scattered_speedup": _ratio(
+        "its speedup scattered", lambda s: s.sparsest(SCATTERED).speedup(DENSE)
+    ),
+    "recorded_dense_perplexity": _perplexity("perplexity, dense", 0),
+    "recorded_window_perplexity": _perplexity("perplexity with a window", 1),
+    "recorded_sink_perplexity": _perplexity("perplexity with a window and a sink", 2),
+}

@@ -1,0 +1,51 @@
+"""The pictures that a lesson may name. Each is a chart, or HTML that holds only numbers."""
+
+from collections.abc import Callable
+
+from bsviz.analysis.growth import growth
+from bsviz.analysis.owners import block_owners
+from bsviz.analysis.trace import receptive_field
+from bsviz.course.facts import Subject
+from bsviz.figures import blocks, cost, hops, paths, quality, speed
+from bsviz.figures.chart import Chart
+from bsviz.figures.row_table import row_table
+
+Visual = Chart | str
+_HEIGHT = 420
+_LONGEST_BY_TOKENS = 64
+
+
+def pattern_picture(subject: Subject, marks_query: bool) -> Chart:
+    pattern = subject.pattern
+    if pattern.seq_len <= _LONGEST_BY_TOKENS:
+        return blocks.toy_heatmap(
+            pattern, subject.query % pattern.seq_len if marks_query else None, _HEIGHT
+        )
+    return blocks.block_heatmap(pattern, block_owners(pattern)).update_layout(height=_HEIGHT)
+
+
+def _hops(subject: Subject) -> Chart:
+    figure = hops.hop_heatmap(subject.hops, subject.pattern.seq_len, subject.hops.most_hops)
+    return figure.update_layout(height=_HEIGHT)
+
+
+def _field(subject: Subject) -> Chart:
+    length = subject.pattern.seq_len
+    return paths.field_player(receptive_field(subject.pattern, subject.query % length), length)
+
+
+VISUALS: dict[str, Callable[[Subject], Visual]] = {
+    "row": lambda s: row_table(s.lab, bool(s.faults)),
+    "moves": lambda s: quality.moves(s.lab, bool(s.faults)),
+    "hops": _hops,
+    "field": _field,
+    "growth": lambda s: cost.growth_curves(growth(s.pattern, s.report), s.pattern),
+    "kept_keys": lambda s: cost.kept_keys_curve(s.kept),
+    "accuracy": lambda s: quality.accuracy_by_distance(s.training.by_distance),
+    "learning": lambda s: quality.learning_curves(s.training),
+    "recorded_breakdown": lambda s: speed.expected_times(s.recorded("breakdown")),
+    "recorded_density": lambda s: speed.sweep_speedups(s.recorded("density")),
+    "recorded_scatter": lambda s: speed.sweep_speedups(s.recorded("scatter")),
+    "recorded_sinks": lambda s: quality.perplexity_bars(s.sinks),
+}
+NEED_TORCH = ("accuracy", "learning")
