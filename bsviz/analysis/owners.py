@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bsviz.pattern import Pattern
 from bsviz.pattern.draws import realised_blocks
-from bsviz.pattern.indices import Mask, positions
+from bsviz.pattern.indices import Mask, positions, slabs
 from bsviz.pattern.layout import build_layout
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import Random
@@ -24,9 +24,16 @@ def owner_labels(pattern: Pattern) -> list[str]:
 
 
 def _touched(pattern: Pattern, rule: Rule, among: Mask) -> Mask:
+    """`among` holds active blocks only, so a rule that allows one of them whole allows a pair."""
+    touched, index = np.zeros_like(among), positions(pattern.blocks)
     if isinstance(rule, Random):
-        return build_layout(pattern, (), added=realised_blocks(pattern, rule)).active & among
-    return build_layout(pattern, (rule,), among=among).active
+        touched[*realised_blocks(pattern, rule).T] = True
+    elif rule.unit == "blocks":
+        for rows in slabs(*among.shape):
+            touched[rows] = rule.allows(index[rows, None], index, pattern.blocks)
+    else:
+        return build_layout(pattern, (rule,), among=among).active
+    return touched & among
 
 
 def block_owners(pattern: Pattern) -> Owners:

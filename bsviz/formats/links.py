@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bsviz.errors import PatternError
-from bsviz.formats import json_text, text
+from bsviz.formats import json_text, mask_budget, text
 from bsviz.pattern import Pattern, Stack
 
 PARAMETER, STACK_PARAMETER = "pattern", "stack"
@@ -48,6 +48,8 @@ def _decode(code: str, build: Callable[[Any], Value], noun: str) -> Value:
             "The link is cut off, damaged or too large; ask for it again, or for the file."
         )
     try:
-        return build(json_text.parse(text.decode(spec)))
+        value = json_text.parse(text.decode(spec))
+        mask_budget.check(value)
+        return build(value)
     except PatternError as error:
         raise PatternError(f"The link holds no valid {noun}: {error}") from None

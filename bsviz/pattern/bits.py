@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bsviz.cache import SizedCache
 from bsviz.pattern.indices import Mask
-from bsviz.pattern.limits import MAX_MASK_SIDE
+from bsviz.pattern.limits import MAX_MASK_BYTES, MAX_MASK_SIDE
 
 
 def encode(mask: Mask) -> str:
@@ -27,7 +27,7 @@ def side_of(bits: str) -> int:
     return side
 
 
-_decoded: SizedCache[NDArray[np.uint8]] = SizedCache(lambda rows: rows.nbytes, max_bytes=2**28)
+_decoded: SizedCache[NDArray[np.uint8]] = SizedCache(lambda rows: rows.nbytes, MAX_MASK_BYTES)
 
 
 def decode(bits: str) -> NDArray[np.uint8]:

@@ -102,14 +102,12 @@ def build_layout(
     covered = np.zeros((spec.blocks, spec.blocks), bool)
     if added is not None:
         covered[added[:, 0], added[:, 1]] = True
-    states = _bound(spec, rules, covered)
+    wanted = np.ones_like(covered) if among is None else among.copy()
     if removed is not None:
-        states[removed[:, 0], removed[:, 1]] = State.EMPTY
-    if among is not None:
-        states *= among
+        wanted[removed[:, 0], removed[:, 1]] = False
+    states = _bound(spec, rules, covered, wanted)
 
     undecided = states == State.PARTIAL.value
-    _refuse_above(np.count_nonzero(undecided), limits.MAX_UNDECIDED_BLOCKS, "partial blocks")
     blocks = np.argwhere(undecided).astype(np.int32)
     whole = covered[undecided]
     token_rules = [rule for rule in rules if rule.unit == "tokens"]
@@ -144,10 +142,10 @@ def _refuse_above(count: int | np.integer, limit: int, what: str) -> None:
         )
 
 
-def _bound(spec: Spec, rules: Sequence[Rule], covered: Mask) -> NDArray[np.uint8]:
+def _bound(spec: Spec, rules: Sequence[Rule], covered: Mask, wanted: Mask) -> NDArray[np.uint8]:
     """States, with PARTIAL for undecided. Adds to `covered` the blocks one rule allows whole."""
     index = positions(spec.blocks)
-    states = np.empty(covered.shape, np.uint8)
+    states, undecided = np.empty(covered.shape, np.uint8), 0
     for rows in slabs(*covered.shape):
         queries, keys = _span(spec, index[rows, None]), _span(spec, index)
         touched = np.zeros_like(covered[rows])
@@ -161,6 +159,9 @@ def _bound(spec: Spec, rules: Sequence[Rule], covered: Mask) -> NDArray[np.uint8
         dense = _dense_bounds(spec, queries, keys)
         states[rows] = ((touched | covered[rows]) & dense.maybe_some) * np.uint8(State.PARTIAL)
         states[rows][covered[rows] & dense.surely_all] = State.FULL
+        states[rows] *= wanted[rows]
+        undecided += int(np.count_nonzero(states[rows] == State.PARTIAL.value))
+        _refuse_above(undecided, limits.MAX_UNDECIDED_BLOCKS, "or more partial blocks")
     return states
 
 

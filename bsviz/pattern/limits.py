@@ -12,6 +12,8 @@ MAX_METADATA_DEPTH = 64
 MAX_RULE_NUMBER = 2**30
 # The side of an explicit mask, whether it is given or asked for.
 MAX_MASK_SIDE = 2**15
+# All the different masks of one file or link, unpacked.
+MAX_MASK_BYTES = 2**29
 MAX_UNDECIDED_BLOCKS = 2**24
 MAX_EVALUATED_PAIRS = 2**30
 # A byte for each pair of nodes in each different layer.

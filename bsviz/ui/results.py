@@ -1,5 +1,10 @@
 """Figures derived from a pattern, shared by all visitors and keyed on the pattern's digest."""
 
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
 from bsviz.analysis import graph, hop_map
 from bsviz.analysis import work as counting
 from bsviz.analysis.owners import Owners, block_owners
@@ -11,6 +16,10 @@ from bsviz.ui import waiting
 
 # A larger graph could hold up the other visitors, so it goes to a worker.
 _MOST_NODES_IN_SERVER = 512
+_MOST_BLOCKS_AT_ONCE = 2048
+_large_build = threading.Lock()
+
+Value = TypeVar("Value")
 
 _works: SizedCache[counting.Work] = SizedCache(lambda work: 0, max_bytes=0, max_entries=1024)
 _warnings: SizedCache[list[str]] = SizedCache(lambda warnings: 0, max_bytes=0)
@@ -19,8 +28,16 @@ _thumbnails: SizedCache[bytes] = SizedCache(len, max_bytes=2**24)
 _hops: SizedCache[hop_map.HopMap] = SizedCache(lambda hops: hops.worst.nbytes, max_bytes=2**26)
 
 
+def _built(build: Callable[[Pattern], Value], pattern: Pattern) -> Value:
+    """Large layouts are built one at a time, which bounds the memory and leaves the others a core."""
+    by_token = any(rule.unit == "tokens" for rule in pattern.rules)
+    is_large = (pattern.seq_len // 8 if by_token else pattern.blocks) > _MOST_BLOCKS_AT_ONCE
+    with _large_build if is_large else contextlib.nullcontext():
+        return build(pattern)
+
+
 def work(pattern: Pattern) -> counting.Work:
-    return _works.get(pattern.digest, lambda: counting.work(pattern))
+    return _works.get(pattern.digest, lambda: _built(counting.work, pattern))
 
 
 def warnings(pattern: Pattern) -> list[str]:
@@ -29,7 +46,7 @@ def warnings(pattern: Pattern) -> list[str]:
 
 
 def owners(pattern: Pattern) -> Owners:
-    return _owners.get((pattern.digest, pattern.rules), lambda: block_owners(pattern))
+    return _owners.get((pattern.digest, pattern.rules), lambda: _built(block_owners, pattern))
 
 
 def thumbnail(pattern: Pattern) -> bytes:

@@ -1,6 +1,7 @@
 """What surrounds every page: navigation, and the pattern's controls in the sidebar."""
 
 from pathlib import Path
+from typing import Any
 
 # Plotly's JSON encoder uses pandas once it is in sys.modules, even if another visitor's thread is
 # still importing it.
@@ -9,6 +10,7 @@ import streamlit as st
 
 from bsviz.pattern import Pattern
 from bsviz.ui import APP_DIRECTORY, address, sidebar, state, widgets
+from bsviz.ui.turns import turns
 
 # The pages under "" stand in the bar itself, and the others in menus.
 SECTIONS = {
@@ -49,10 +51,8 @@ def open_in_design(pattern: Pattern) -> None:
     st.switch_page(page_path(HOME))
 
 
-def main() -> None:
-    st.set_page_config("bsviz", ":material/grid_on:", layout="wide", initial_sidebar_state=340)
-    st.logo(Path(__file__).with_name("logo.svg"), size="large")
-    pages = {
+def _pages() -> dict[str, list[Any]]:
+    return {
         section: [
             st.Page(
                 page_path(name), title=name.title(), icon=f":material/{icon}:", default=name == HOME
@@ -61,7 +61,20 @@ def main() -> None:
         ]
         for section, icons in SECTIONS.items()
     }
-    page = st.navigation(pages, position="top")
+
+
+def main() -> None:
+    with turns.taken():
+        _draw()
+
+
+def _draw() -> None:
+    st.set_page_config("bsviz", ":material/grid_on:", layout="wide", initial_sidebar_state=340)
+    st.logo(Path(__file__).with_name("logo.svg"), size="large")
+    # Making them costs a twentieth of a rerun.
+    if "pages" not in st.session_state:
+        st.session_state.pages = _pages()
+    page = st.navigation(st.session_state.pages, position="top")
     address.follow()
     address.update()
     with st.sidebar:

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from bsviz import wording
 from bsviz.jobs.desk import Desk, Queue, request_key
 from bsviz.jobs.lane import CANCELLED, Job
 from bsviz.jobs.worker import Outcome
 from bsviz.ui import widgets
+from bsviz.ui.turns import turns
 
-_POLL_SECONDS = 0.12
+_POLL_SECONDS = 0.2
 _desks: list[Desk] = []
 _opening = threading.Lock()
 
@@ -52,25 +54,33 @@ def ticket(queue: Queue, function: str, *arguments: Any, seen: Job | None = None
     return Ticket(key_of(function, *arguments), job)
 
 
-def outcome(claim: Ticket, cancel_key: str | None = None) -> Outcome:
-    place, job = st.empty(), claim.job
+def _follow(claim: Ticket, place: DeltaGenerator, cancel_key: str) -> None:
+    job = claim.job
+    # A job that ends at once should not flash a bar.
+    if job.finished.wait(_POLL_SECONDS):
+        return
+    with place.container(horizontal=True, vertical_alignment="center"):
+        bar = st.progress(0.0)
+        st.button("Cancel", key=cancel_key, on_click=claim.withdraw)
+    while not job.finished.is_set():
+        ahead = desk().jobs_ahead_of(job)
+        queued = f"In the queue, behind {wording.counted(ahead, 'job')}"
+        bar.progress(
+            min(1.0, job.update.fraction), queued if ahead else widgets.plain(job.update.message)
+        )
+        job.finished.wait(_POLL_SECONDS)
+    place.empty()
+
+
+def outcome(claim: Ticket, cancel_key: str) -> Outcome:
+    place = st.empty()
     if claim.withdrawn:
         return Outcome(error=CANCELLED)
-    # A job that ends at once should not flash a bar.
-    if not job.finished.wait(_POLL_SECONDS):
-        with place.container(horizontal=True, vertical_alignment="center"):
-            bar = st.progress(0.0)
-            if cancel_key:
-                st.button("Cancel", key=cancel_key, on_click=claim.withdraw)
-        while not job.finished.is_set():
-            ahead = desk().jobs_ahead_of(job)
-            queued = f"In the queue, behind {wording.counted(ahead, 'job')}"
-            message = queued if ahead else widgets.plain(job.update.message)
-            bar.progress(min(1.0, job.update.fraction), message)
-            job.finished.wait(_POLL_SECONDS)
-        place.empty()
-    assert job.outcome
-    return job.outcome
+    if not claim.job.finished.is_set():
+        with turns.given_up():
+            _follow(claim, place, cancel_key)
+    assert claim.job.outcome
+    return claim.job.outcome
 
 
 def show_failure(message: str) -> None:

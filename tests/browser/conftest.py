@@ -1,48 +1,24 @@
 import importlib.util
 import os
 import shutil
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
-from contextlib import contextmanager
 
 import pytest
+
+from serving import serving
 
 if not os.environ.get("CI") and importlib.util.find_spec("playwright") is None:
     collect_ignore_glob = ["test_*.py"]
 
 
-@contextmanager
-def serving(directory):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "bsviz", "--port", str(port)]
-    environment = os.environ | {"STREAMLIT_SERVER_HEADLESS": "true"}
-    with subprocess.Popen(command, cwd=directory, env=environment) as server:
-        try:
-            address = f"http://127.0.0.1:{port}"
-            for _ in range(600):
-                try:
-                    urllib.request.urlopen(f"{address}/_stcore/health").close()
-                    break
-                except OSError:
-                    time.sleep(0.1)
-            yield address
-        finally:
-            server.terminate()
-
-
 @pytest.fixture(scope="session")
 def address(browser, tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as found:
+    with serving(cwd=tmp_path_factory.mktemp("server")) as found:
         yield found
 
 
 @pytest.fixture
 def cold_address(browser, tmp_path):
-    with serving(tmp_path) as found:
+    with serving(cwd=tmp_path) as found:
         yield found
 
 

@@ -1,0 +1,63 @@
+"""Visitors' reruns take turns.
+
+Python runs one thread at a time anyway. Left to interleave, thirty reruns spend most of their time
+handing the interpreter to one another, and all of them finish late.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+LONGEST_TURN_SECONDS = 0.15
+
+
+class Turns:
+    """First come, first served. A slow rerun goes on after its time, but no longer alone."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._line: deque[tuple[int, threading.Event]] = deque()
+        self._started = 0.0
+
+    def _advance(self) -> None:
+        self._started = time.monotonic()
+        if self._line:
+            self._line[0][1].set()
+
+    def _join(self) -> None:
+        called = threading.Event()
+        with self._lock:
+            self._line.append((threading.get_ident(), called))
+            if len(self._line) == 1:
+                self._advance()
+        while not called.wait(LONGEST_TURN_SECONDS / 3):
+            with self._lock:
+                if not called.is_set() and time.monotonic() - self._started > LONGEST_TURN_SECONDS:
+                    self._line.popleft()
+                    self._advance()
+
+    def _leave(self) -> None:
+        with self._lock:
+            if self._line and self._line[0][0] == threading.get_ident():
+                self._line.popleft()
+                self._advance()
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        self._join()
+        try:
+            yield
+        finally:
+            self._leave()
+
+    @contextmanager
+    def given_up(self) -> Iterator[None]:
+        """For a wait within a turn."""
+        self._leave()
+        yield
+        self._join()
+
+
+turns = Turns()

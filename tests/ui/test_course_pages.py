@@ -1,0 +1,47 @@
+import threading
+import time
+
+from app_test import checked, open_app, page_text
+from bsviz.ui.turns import Turns
+
+
+def test_the_answer_waits_for_a_prediction_and_the_course_runs_on_into_the_next_lesson():
+    app = open_app("learn")
+    assert "1,024" not in page_text(app)
+    assert "**Yes: 1,024.**" in page_text(app.button(key="choice_2").click().run())
+    for _ in range(4):
+        checked(app.button(key="next").click().run())
+    assert "step 1 of 3" in page_text(app)
+    assert "A recording" in page_text(app.button(key="back").click().run())
+
+
+def test_a_challenge_checks_itself_after_each_edit():
+    app = open_app("challenges")
+    assert "has its own size" in page_text(app)
+    app.button(key="start").click().run()
+    assert [text[:6] for text in app.table[0].value["Yours"]] == [":green", ":red[✗", ":green"]
+    assert "Solved" not in page_text(app.selectbox(key="add_rule").select("global").run())
+    assert "Solved" in page_text(app.number_input(key="rule_0_window_radius").set_value(1).run())
+
+
+def test_reruns_take_turns_but_a_stuck_one_holds_up_no_one_for_long():
+    turns, stuck, log = Turns(), threading.Event(), []
+
+    def rerun(work):
+        with turns.taken():
+            log.append("in")
+            work()
+            log.append("out")
+
+    first = threading.Thread(target=rerun, args=(stuck.wait,))
+    first.start()
+    while not log:
+        time.sleep(0.001)
+    others = [threading.Thread(target=rerun, args=(lambda: time.sleep(0.001),)) for _ in range(3)]
+    for thread in others:
+        thread.start()
+    for thread in others:
+        thread.join(30)
+    stuck.set()
+    first.join()
+    assert log == ["in", *["in", "out"] * 3, "out"]
