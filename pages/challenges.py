@@ -3,8 +3,7 @@
 import streamlit as st
 
 from bsviz.course import library
-from bsviz.figures import blocks
-from bsviz.ui import results, state, waiting, widgets
+from bsviz.ui import grid, state, waiting, widgets
 
 pattern, challenges = state.pattern(), library.course().challenges
 widgets.heading("Challenges", "Change the rules in the sidebar, or paint, until every goal is met.")
@@ -20,9 +19,7 @@ challenge = challenges[name]
 
 task, picture = st.columns([5, 4], gap="large")
 with picture:
-    widgets.plot(
-        blocks.block_heatmap(pattern, results.owners(pattern)).update_layout(height=440), "entry"
-    )
+    grid.of_blocks(pattern, "entry")
 with task:
     st.markdown(challenge.text)
     st.button(

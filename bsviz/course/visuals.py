@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from bsviz.analysis.growth import growth
-from bsviz.analysis.owners import block_owners
 from bsviz.analysis.trace import receptive_field
 from bsviz.course.facts import Subject
 from bsviz.figures import blocks, cost, hops, paths, quality, speed
@@ -21,7 +20,7 @@ def pattern_picture(subject: Subject, marks_query: bool) -> Chart:
         return blocks.toy_heatmap(
             pattern, subject.query % pattern.seq_len if marks_query else None, _HEIGHT
         )
-    return blocks.block_heatmap(pattern, block_owners(pattern)).update_layout(height=_HEIGHT)
+    return blocks.block_heatmap(pattern, _HEIGHT)
 
 
 def _hops(subject: Subject) -> Chart:

@@ -8,7 +8,6 @@ from PIL import Image, ImageColor
 
 from bsviz.analysis.owners import (
     NOBODY,
-    BlockDetail,
     Owners,
     block_owners,
     owner_labels,
@@ -16,9 +15,9 @@ from bsviz.analysis.owners import (
 )
 from bsviz.analysis.pooling import cell_size, pool
 from bsviz.figures import style
-from bsviz.figures.chart import Chart, Properties, merged, trace
+from bsviz.figures.chart import Chart, Properties, trace
 from bsviz.pattern import Pattern
-from bsviz.pattern.indices import Indices, Mask
+from bsviz.pattern.indices import Mask
 from bsviz.pattern.pattern import layout_of
 from bsviz.progress import Report, silent
 
@@ -26,8 +25,7 @@ MOST_DRAWN_CELLS = 128
 """Up to this side a grid is drawn cell by cell; a larger one is a picture, which draws faster."""
 MOST_PIXELS = 256
 """Fewer than any plot has, or the browser would drop whole stripes when it shrinks the picture."""
-_MOST_TARGETS = 4096
-_PLOT_PIXELS = 480
+_MOST_MARKS = 4096
 
 
 def picture(
@@ -40,10 +38,10 @@ def picture(
     sides = [np.diff(np.arange(0, side, size), append=side) for side in owners.shape]
     share = pool(np.add, on, size, np.uint32) / np.outer(*sides)
     if partial is not None:
-        share -= 0.6 * pool(np.add, partial, size, np.uint32) / np.outer(*sides)
+        share -= 0.75 * pool(np.add, partial, size, np.uint32) / np.outer(*sides)
     palette = np.tile(np.array(ImageColor.getrgb(style.GREY), np.uint8), (256, 1))
     palette[: len(colours)] = [ImageColor.getrgb(colour) for colour in colours]
-    opacity = np.where(share > 0, 0.25 + 0.75 * share, 0.1)
+    opacity = np.where(share > 0, 0.4 + 0.6 * share, 0.1)
     return Image.fromarray(np.dstack([palette[first], (255 * opacity).astype(np.uint8)]))
 
 
@@ -51,6 +49,10 @@ def png(image: Image.Image) -> bytes:
     data = io.BytesIO()
     image.save(data, "PNG", compress_level=3)
     return data.getvalue()
+
+
+def data_url(image: Image.Image) -> str:
+    return "data:image/png;base64," + base64.b64encode(png(image)).decode()
 
 
 def pattern_png(pattern: Pattern, owners: Owners, pixels: int = 1024) -> bytes:
@@ -69,19 +71,17 @@ def thumbnails(patterns: tuple[Pattern, ...], report: Report = silent) -> list[b
     return [pictures[pattern] for pattern in patterns]
 
 
-def grid(owners: Owners, colours: list[str], left: int, top: int) -> Properties:
+def grid(owners: Owners, colours: list[str]) -> Properties:
     side = max(owners.shape)
     if side > MOST_DRAWN_CELLS:
         size = cell_size(side, MOST_PIXELS)
-        source = "data:image/png;base64," + base64.b64encode(png(picture(owners, colours))).decode()
-        corner = {"x0": left + (size - 1) / 2, "y0": top + (size - 1) / 2}
+        source = data_url(picture(owners, colours))
+        corner = {"x0": (size - 1) / 2, "y0": (size - 1) / 2}
         return trace("image", source=source, dx=size, dy=size, hoverinfo="skip", **corner)
     gap = 1 if side <= 64 else 0
     return trace(
         "heatmap",
         z=owners,
-        x0=left,
-        y0=top,
         zmin=NOBODY - 0.5,
         zmax=len(colours) - 0.5,
         colorscale=style.steps([style.FAINT, *colours]),
@@ -92,81 +92,44 @@ def grid(owners: Owners, colours: list[str], left: int, top: int) -> Properties:
     )
 
 
-def _markers(blocks: Indices, **marker: object) -> Properties:
-    return trace(
-        "scatter",
-        x=blocks[:, 1],
-        y=blocks[:, 0],
-        mode="markers",
-        marker=marker,
-        showlegend=False,
-        hoverinfo="skip",
-        unselected={"marker": {"opacity": 1}},
-    )
-
-
-def is_clickable(owners: Owners) -> bool:
-    return int(np.count_nonzero(owners != NOBODY)) <= _MOST_TARGETS
-
-
-def block_heatmap(pattern: Pattern, owners: Owners, chosen: tuple[int, int] | None = None) -> Chart:
-    count, colours = pattern.blocks, style.owner_colours(len(pattern.rules))
-    labels = owner_labels(pattern)
-    figure = style.matrix("block", range(count), range(count), 600)
-    figure.add_trace(grid(owners, colours, 0, 0))
-    for index in range(len(pattern.rules) + bool(pattern.add_blocks)):
-        figure.add_trace(style.legend_entry(labels[index], colours[index]))
-
+def block_heatmap(pattern: Pattern, height: int) -> Chart:
+    blocks, colours = range(pattern.blocks), style.owner_colours(len(pattern.rules))
+    figure = style.matrix("block", blocks, blocks, height)
+    figure.add_trace(grid(block_owners(pattern), colours))
+    for label, colour in zip(
+        owner_labels(pattern)[: len(pattern.rules) + bool(pattern.add_blocks)],
+        colours,
+        strict=False,
+    ):
+        figure.add_trace(style.legend_entry(label, colour))
     partial = layout_of(pattern).partial_blocks
-    if len(partial):
-        # Among thousands, one mark for each drawn cell is all that can be seen.
-        cell = cell_size(count, 64) if len(partial) > _MOST_TARGETS else 1
-        marked = partial[np.unique(partial // cell @ [count, 1], return_index=True)[1]]
-        size = float(np.clip(0.45 * _PLOT_PIXELS / count, 1.5, 14))
-        figure.add_trace(_markers(marked, color="white", size=size))
-        entry = style.legend_entry("partial block", "white", "circle")
-        figure.add_trace(
-            merged(entry, {"marker": {"size": 8, "line": {"color": style.GREY, "width": 2}}})
+    if 0 < len(partial) <= _MOST_MARKS:
+        dot = {"color": "white", "size": float(np.clip(0.35 * height / pattern.blocks, 1.5, 14))}
+        figure.add_scatter(
+            x=partial[:, 1],
+            y=partial[:, 0],
+            mode="markers",
+            marker=dot,
+            showlegend=False,
+            hoverinfo="skip",
         )
-    if chosen is None:
-        return figure
-    if is_clickable(owners):
-        # A heatmap reports no clicks, so invisible points lie over the active blocks.
-        active = np.argwhere(owners != NOBODY)
-        targets = _markers(active, color=style.CLEAR, size=max(4, _PLOT_PIXELS / count))
-        hover = "Query block %{y}, key block %{x}<br>%{text}<extra></extra>"
-        text = np.array(labels)[owners[owners != NOBODY]]
-        figure.add_trace(
-            merged(targets, {"text": text.tolist(), "hovertemplate": hover, "hoverinfo": None})
-        )
-
-    reach = max(0.5, count / 160)
-    figure.add_shape(
-        x0=chosen[1] - reach,
-        x1=chosen[1] + reach,
-        y0=chosen[0] - reach,
-        y1=chosen[0] + reach,
-        line={"color": style.VERMILION, "width": 2.5},
-    )
     return figure
-
-
-def token_heatmap(pattern: Pattern, detail: BlockDetail) -> Chart:
-    figure = style.matrix("token", detail.queries, detail.keys, 380)
-    colours = style.owner_colours(len(pattern.rules))
-    return figure.add_trace(grid(detail.owners, colours, detail.keys.start, detail.queries.start))
 
 
 def toy_heatmap(pattern: Pattern, query: int | None = None, height: int = 330) -> Chart:
     """Every token pair of a short pattern, with its blocks ruled in."""
     tokens = range(pattern.seq_len)
-    figure = token_heatmap(pattern, token_detail(pattern, tokens, tokens)).update_layout(
-        height=height
-    )
+    figure = style.matrix("token", tokens, tokens, height)
+    colours = style.owner_colours(len(pattern.rules))
+    figure.add_trace(grid(token_detail(pattern, tokens, tokens).owners, colours))
     ends = (-0.5, pattern.seq_len - 0.5, None)
     borders = [at - 0.5 for at in tokens[pattern.block_size :: pattern.block_size]]
     along, across = ends * len(borders), [at for border in borders for at in (border, border, None)]
-    rule = {"mode": "lines", "line": {"color": style.GREY, "width": 1}, "hoverinfo": "skip"}
+    rule = {
+        "mode": "lines",
+        "line": {"color": style.GREY, "width": 3 if len(borders) < 8 else 1.5},
+        "hoverinfo": "skip",
+    }
     if 1 < pattern.block_size < pattern.seq_len:
         figure.add_scatter(x=[*along, *across], y=[*across, *along], showlegend=False, **rule)
     if query is not None:

@@ -16,7 +16,7 @@ def difference(found: Overlap, first: str, second: str) -> Chart:
         Side.SECOND_MORE: (f"{second} has more", style.ORANGE),
         Side.SAME: ("the same", style.GREY),
     }
-    figure.add_trace(grid(found.cells, [colour for _, colour in legend.values()], 0, 0))
+    figure.add_trace(grid(found.cells, [colour for _, colour in legend.values()]))
     for side, entry in legend.items():
         if (found.cells == side.value).any():
             figure.add_trace(style.legend_entry(*entry))

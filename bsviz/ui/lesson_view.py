@@ -123,7 +123,7 @@ def show(course: Course, here: Place) -> None:
     shown: Shown = waiting.result("step", _PRESENT, step, queue=queue)
     suffix = f"{here.lesson}_{here.step}"
     words, picture = st.columns([5, 4], gap="large")
-    with words:
+    with words, st.container(key="lesson"):
         st.markdown(shown.text)
         revealed = _predict(shown, here)
         if not shown.question and shown.explanation:

@@ -39,6 +39,8 @@ SECTIONS = {
 }
 PAGES = [name for pages in SECTIONS.values() for name in pages]
 HOME = "design"
+_LOGO = Path(__file__).with_name("logo.svg").read_text("utf-8")
+_ICON = Path(__file__).with_name("icon.svg").read_text("utf-8")
 _EXTRAS = Path(__file__).with_name("shell.html").read_text("utf-8")
 
 
@@ -69,8 +71,9 @@ def main() -> None:
 
 
 def _draw() -> None:
-    st.set_page_config("bsviz", ":material/grid_on:", layout="wide", initial_sidebar_state=340)
-    st.logo(Path(__file__).with_name("logo.svg"), size="large")
+    # A named icon would make every browser fetch its favicon from a font service.
+    st.set_page_config("bsviz", _ICON, layout="wide", initial_sidebar_state=340)
+    st.logo(_LOGO, size="large")
     # Making them costs a twentieth of a rerun.
     if "pages" not in st.session_state:
         st.session_state.pages = _pages()

@@ -1,6 +1,9 @@
 """Small pieces that several pages show."""
 
+import copy
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urljoin
 
@@ -9,6 +12,7 @@ import streamlit as st
 from bsviz.analysis.reach import Reach
 from bsviz.figures.chart import Chart
 
+_PHONE_HEIGHT = 390
 DIAMETER_HELP = (
     "The most layers that any token needs before it can depend on another. "
     "∞ means that some pair is never joined, however many layers there are."
@@ -36,6 +40,11 @@ def heading(title: str, question: str) -> None:
 def plot(figure: Chart, key: str, **options: Any) -> Any:
     hidden = ["select2d", "lasso2d", "zoomIn2d", "zoomOut2d", "autoScale2d"]
     config = {"displaylogo": False, "modeBarButtonsToRemove": hidden}
+    # A square chart is only as tall as a phone is wide, and would leave the rest of its height blank.
+    if "scaleanchor" in figure.layout["yaxis"] and "Mobi" in st.context.headers.get(
+        "User-Agent", ""
+    ):
+        figure = copy.copy(figure).update_layout(height=min(figure.layout["height"], _PHONE_HEIGHT))
     return st.plotly_chart(figure.finished(), key=key, config=config, **options)
 
 
@@ -75,3 +84,17 @@ def unreachable_label(reach: Reach) -> str:
 def link(page: str, **parameters: str) -> str:
     """A full address, for a page other than the home page to show."""
     return urljoin(st.context.url or "/", f"./{page}?{urlencode(parameters)}")
+
+
+def component(name: str, beside: str) -> Callable[..., Any]:
+    """Mounts the component whose .html, .css and .js files lie beside that module."""
+    html, css, js = (
+        Path(beside).with_name(f"{name}.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+
+    def mount(**arguments: Any) -> Any:
+        # Registered on each run, since the registry belongs to the server and not to the process.
+        return st.components.v2.component(f"bsviz_{name}", html=html, css=css, js=js)(**arguments)
+
+    return mount

@@ -4,10 +4,8 @@ import streamlit as st
 
 from bsviz import wording
 from bsviz.analysis.owners import block_detail
-from bsviz.analysis.pooling import cell_size
-from bsviz.figures import blocks
 from bsviz.pattern import Pattern
-from bsviz.ui import results, widgets
+from bsviz.ui import grid
 
 _KEYS = ("zoom_query", "zoom_key")
 
@@ -19,25 +17,17 @@ def _chosen(pattern: Pattern) -> tuple[int, int]:
     return query, key
 
 
-def _pick() -> None:
-    for point in st.session_state.heatmap.selection.points[:1]:
-        st.session_state.update(zip(_KEYS, (int(point["y"]), int(point["x"])), strict=True))
+def _pick(query: int, key: int) -> None:
+    st.session_state.update(zip(_KEYS, (query, key), strict=True))
 
 
 def heatmap(pattern: Pattern) -> None:
-    figure = blocks.block_heatmap(pattern, results.owners(pattern), _chosen(pattern))
-    with st.empty():
-        if (size := cell_size(pattern.blocks, blocks.MOST_PIXELS)) > 1:
-            st.markdown(
-                f"A pixel stands for {size}×{size} blocks; the paler it is, the fewer are on."
-            )
-    widgets.plot(figure, "heatmap", on_select=_pick, selection_mode="points")
+    grid.of_blocks(pattern, "heatmap", _chosen(pattern), _pick)
 
 
 def tokens(pattern: Pattern) -> None:
     st.subheader("Inside one block", anchor=False)
-    clickable = blocks.is_clickable(results.owners(pattern))
-    st.caption("Click a coloured block, or name one here." if clickable else "Name a block here.")
+    st.caption("Click a block, or name one here.")
     chosen = _chosen(pattern)
     with st.container(horizontal=True, wrap=False):
         for label, key, value in zip(("Query block", "Key block"), _KEYS, chosen, strict=True):
@@ -51,4 +41,4 @@ def tokens(pattern: Pattern) -> None:
         st.markdown(f"**Full:** it allows all of its {wording.counted(area, 'pair')}.")
     else:
         st.markdown(f"**Partial:** {allowed:,} of its {area:,} pairs are allowed.")
-    widgets.plot(blocks.token_heatmap(pattern, detail), "tokens")
+    grid.of_tokens(pattern, detail, "tokens")

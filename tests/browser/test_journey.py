@@ -36,7 +36,7 @@ def test_a_click_on_a_block_shows_its_tokens(page, address):
     page.goto(address)
     expect(metric(page, "Diameter")).to_have_text("4")
     settle(page)
-    box = page.locator(".st-key-heatmap .nsewdrag").bounding_box()
+    box = page.locator(".st-key-heatmap .cells").bounding_box()
     page.mouse.move(
         box["x"] + box["width"] * 8.5 / 64, box["y"] + box["height"] * 40.5 / 64, steps=3
     )

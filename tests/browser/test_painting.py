@@ -30,7 +30,7 @@ def test_paint_undo_and_share(page, address):
         tools.get_by_role("button", name=button).click()
         expect(active).to_have_text(count)
 
-    go_to(page, "Export")
+    go_to(page, "Export", menu="Patterns")
     page.goto(page.get_by_test_id("stCode").first.inner_text().strip())
     expect(metric(page, "Active blocks")).to_have_text("26")
     assert downloaded_spec(page)["add_blocks"] == [[15, key] for key in range(10)]

@@ -32,7 +32,7 @@ def choose(page, key, option):
 def go_to(page, title, menu=None):
     if menu:
         page.get_by_test_id("stHeader").get_by_text(menu, exact=True).first.click()
-    page.get_by_role("link", name=title).first.click()
+    page.get_by_role("menuitem" if menu else "link", name=title).first.click()
     page.get_by_role("heading", name=title, exact=True).wait_for()
     settle(page)
 

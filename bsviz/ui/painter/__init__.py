@@ -6,7 +6,6 @@ may merge or skip reruns, but no action is then lost or applied twice.
 
 import base64
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,15 +17,12 @@ from bsviz.figures.style import owner_colours
 from bsviz.pattern import Pattern, editing
 from bsviz.pattern.layout import dense_blocks
 from bsviz.pattern.pattern import layout_of
-from bsviz.ui import results, state
+from bsviz.ui import results, state, widgets
 
 MAX_BLOCKS = 2048
 # A cell's byte: 0 for off, a rule's index plus 1, or FORBIDDEN; PARTIAL is a flag on top.
 _FORBIDDEN, _PARTIAL = 127, 128
-_SOURCES = {
-    kind: Path(__file__).with_name(f"painter.{kind}").read_text("utf-8")
-    for kind in ("html", "css", "js")
-}
+_mount = widgets.component("painter", __file__)
 _grids: SizedCache[str] = SizedCache(len, max_bytes=2**25)
 
 
@@ -81,8 +77,4 @@ def show() -> None:
         "canvas": canvas,
         "done": done,
     }
-    # Registered on each run, since the registry belongs to the server and not to the process.
-    component = st.components.v2.component(
-        "bsviz_painter", html=_SOURCES["html"], css=_SOURCES["css"], js=_SOURCES["js"]
-    )
-    component(key="painter", data=data, on_message_change=_receive)
+    _mount(key="painter", data=data, on_message_change=_receive)
