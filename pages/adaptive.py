@@ -2,13 +2,20 @@
 
 import streamlit as st
 
-from bsviz.pattern.miniature import miniature
 from bsviz.quality import adaptive
-from bsviz.ui import adaptive_view, model_view, running, small_pattern, state, waiting, widgets
+from bsviz.ui import (
+    adaptive_view,
+    model_view,
+    results,
+    running,
+    small_pattern,
+    state,
+    waiting,
+    widgets,
+)
 
 PASSAGES, SHUFFLED, MODEL = SOURCES = ["Topics in passages", "Topics shuffled", "A model's head"]
 pattern = state.pattern()
-small = miniature(pattern, adaptive.TOKENS, adaptive.BLOCKS)
 widgets.heading(
     "Adaptive", "A fixed pattern guesses where attention will fall. These look at Q and K first."
 )
@@ -27,6 +34,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     seed = st.number_input(
         "Seed", 0, 10**6, key="adaptive_seed", persist_state="session", width=130
     )
+small = results.small(pattern, adaptive.TOKENS, adaptive.BLOCKS)
 small_pattern.caption(pattern, small)
 
 if source != MODEL:

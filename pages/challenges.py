@@ -7,6 +7,9 @@ from bsviz.ui import grid, state, waiting, widgets
 
 pattern, challenges = state.pattern(), library.course().challenges
 widgets.heading("Challenges", "Change the rules in the sidebar, or paint, until every goal is met.")
+solved = st.session_state.setdefault("solved", set())
+if "challenge" not in st.session_state and st.query_params.get("challenge") in challenges:
+    st.session_state.challenge = st.query_params["challenge"]
 name = st.selectbox(
     "Challenge",
     list(challenges),
@@ -15,6 +18,7 @@ name = st.selectbox(
     persist_state="session",
     width=320,
 )
+st.query_params["challenge"] = name
 challenge = challenges[name]
 
 task, picture = st.columns([5, 4], gap="large")
@@ -29,19 +33,25 @@ with task:
         args=(challenge.start.replace,),
     )
     marks = waiting.result("marks", "bsviz.course.present:mark", challenge, pattern)
-    rows = [
-        {
-            "Goal": widgets.plain(mark.goal),
-            "Yours": f":{'green[✓' if mark.is_met else 'red[✗'} {widgets.plain(mark.found)}]",
-        }
-        for mark in marks
-    ]
-    st.table(rows, hide_index=True)
-    with st.empty():
+    with st.container():
+        if not marks[0].is_met:
+            st.info(f"To begin, load the starting pattern. It has {widgets.plain(marks[0].goal)}.")
+        else:
+            signs = {True: ":green[✓", False: ":red[✗"}
+            rows = [
+                {
+                    "Goal": widgets.plain(mark.goal),
+                    "Yours": f"{signs[mark.is_met]} {widgets.plain(mark.found)}]",
+                }
+                for mark in marks[1:]
+            ]
+            st.table(rows, hide_index=True)
         if all(mark.is_met for mark in marks):
-            st.success("**Solved.** Can you do it with fewer blocks?", icon=":material/trophy:")
-        elif not marks[0].is_met:
-            st.info("This challenge has its own size. Load its starting pattern to see the goals.")
+            solved.add(name)
+            st.success(
+                f"**Solved**, {len(solved)} of {len(challenges)}. Can you do it with fewer blocks?",
+                icon=":material/trophy:",
+            )
     with st.expander("A hint", key=f"hint_{name}"):
         st.markdown(challenge.hint)
         st.button(

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from bsviz import wording
 from bsviz.compute import summaries
 from bsviz.jobs.desk import Queue
 from bsviz.ui import frontier_view, results, running, state, widgets
@@ -30,7 +31,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         )
 st.caption(
     f"For the sidebar's {summaries.pattern_size(pattern)}, as one document. "
-    f"Dense attention needs {possible:,} blocks."
+    f"Dense attention needs {wording.counted(possible, 'block')}."
 )
 
 if found := running.latest("find", *size, budget, layers):

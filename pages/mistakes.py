@@ -2,15 +2,15 @@
 
 import streamlit as st
 
-from bsviz.quality.mistakes import toy_pattern
-from bsviz.ui import mistakes_view, small_pattern, state, waiting, widgets
+from bsviz.quality.mistakes import BLOCKS, TOKENS, toy_pattern
+from bsviz.ui import mistakes_view, results, small_pattern, state, waiting, widgets
 
 pattern = state.pattern()
-toy = toy_pattern(pattern)
 widgets.heading(
     "Mistakes",
     "A sparse kernel can look fine and be wrong. Follow one query, then put in a classic bug.",
 )
+toy = toy_pattern(results.small(pattern, TOKENS, BLOCKS))
 controls, picture = st.columns(2, gap="large")
 with controls:
     usual = toy.seq_len * 3 // 4

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from bsviz.pattern import Pattern
-from bsviz.ui import model_view, running, small_pattern, state, widgets
+from bsviz.ui import model_view, results, running, small_pattern, state, widgets
 
 widgets.heading(
     "Model", "Put your pattern into a pretrained language model, and let it read a text."
@@ -29,7 +29,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     )
     wanted = st.button("Run", type="primary", icon=":material/play_arrow:", key="read")
 original = state.pattern() if kind == "Your pattern" else state.stack()
-source = model_view.shortened(original, longest)
+source = results.small(original, longest, model_view.MOST_BLOCKS)
 with st.container():
     if isinstance(original, Pattern) and isinstance(source, Pattern):
         small_pattern.caption(original, source)

@@ -1,5 +1,7 @@
 """How far does information travel in a given number of layers?"""
 
+import streamlit as st
+
 from bsviz.ui import reach_view, results, state, structure_view, widgets
 
 pattern = state.pattern()
@@ -8,7 +10,8 @@ widgets.heading(
     "A layer carries information one *hop*, from a key to a query that attends it. "
     "How many layers until one token can know another?",
 )
-hops = results.hops(pattern)
+with st.container():
+    hops = results.hops(pattern)
 reach_view.figures(hops)
 
 view = widgets.choice("View", [*reach_view.VIEWS, *structure_view.VIEWS], "reach_view")

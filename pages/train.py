@@ -5,17 +5,19 @@ import streamlit as st
 from bsviz import wording
 from bsviz.figures import quality
 from bsviz.jobs.desk import Queue
-from bsviz.pattern.miniature import miniature
 from bsviz.quality.records import LOCAL, RETRIEVAL, TOY_BLOCKS, TOY_CLASSES, TOY_TOKENS
-from bsviz.ui import running, small_pattern, state, widgets
+from bsviz.ui import results, running, small_pattern, state, widgets
 
 TASKS = {
     RETRIEVAL: "Retrieval: every position names the class of one marked token",
     LOCAL: "Local: every position names the class of the token before it",
 }
 pattern = state.pattern()
-toy = miniature(pattern, TOY_TOKENS, TOY_BLOCKS)
-widgets.heading("Train", "A tiny transformer learns one task twice: dense, and with your pattern.")
+widgets.heading(
+    "Train",
+    "A tiny transformer learns one task twice: dense, and with a small copy of your pattern.",
+)
+toy = results.small(pattern, TOY_TOKENS, TOY_BLOCKS)
 controls, picture = st.columns(2, gap="large")
 with controls:
     task = st.radio(
@@ -47,12 +49,14 @@ with controls:
             st.metric(
                 "Dense", wording.percent(overall.dense[0]), help="Accuracy on fresh sequences."
             )
-            st.metric("Your pattern", wording.percent(overall.sparse[0]))
+            st.metric("Sparse, as shown", wording.percent(overall.sparse[0]))
             st.metric(
                 "Reach's limit",
                 wording.percent(overall.limit[0]),
                 help="Luck can pass it by a little.",
             )
+        if task == RETRIEVAL and toy.seq_len < pattern.seq_len:
+            small_pattern.limit_at_full_length(pattern, layers)
 with picture:
     small_pattern.show(pattern, toy)
 

@@ -127,7 +127,7 @@ def growth(pattern: Pattern, report: Report = silent) -> Growth:
     for nth, length in enumerate(lengths):
         report(nth / len(lengths), "Counting pairs at each length")
         try:
-            points.append(_point(editing.at_length(pattern, length)))
+            points.append(_point(editing.at_length(pattern, length, crop=True)))
             if name and name in SCALED_ORDERS:
                 scaled.append(_point(preset(name, length, size, causal=pattern.causal)))
         except PatternError:

@@ -171,7 +171,7 @@ FACTS = {each.name: _count(each.name) for each in fields(Work)} | {
     "blocks": Fact("blocks a side", lambda s: s.pattern.blocks),
     "query": Fact("the query token", lambda s: s.query % s.pattern.seq_len),
     "waste": Fact(
-        "block pairs that are masked out",
+        "share of the active blocks' pairs that is masked out",
         lambda s: 1 - s.work.allowed_pairs / s.work.block_pairs if s.work.block_pairs else 0,
         wording.percent,
     ),
@@ -198,7 +198,7 @@ FACTS = {each.name: _count(each.name) for each in fields(Work)} | {
     "kernel_error": Fact(
         "kernel error, as relative RMS",
         lambda s: s.verification.kernel_error["output"].rms_relative,
-        wording.error,
+        lambda error: f"1 part in {1 / error:,.0f}" if error else "0",
         needs_torch=True,
     ),
     "operator_change": Fact(

@@ -1,6 +1,7 @@
 """Computes what a step shows, and marks a challenge."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +45,11 @@ def _nearest(choices: tuple[Any, ...], value: Any) -> int:
     return min(range(len(choices)), key=lambda at: abs(scale(choices[at]) - scale(value)))
 
 
+def _rounded(label: str) -> str:
+    """A rough choice should not look precise."""
+    return re.sub(r"(\.\d*?)0+(?=\D|$)", r"\1", label).replace(".%", "%").replace(".×", "×")
+
+
 def present(step: Step, report: Report = silent) -> Shown:
     sources: list[str] = []
     query = -1 if step.query is None else step.query
@@ -65,7 +71,7 @@ def present(step: Step, report: Report = silent) -> Shown:
         right, written = _nearest(step.choices, values[step.answer]), facts[step.answer].written
         labels = [written(choice) for choice in step.choices]
         if labels[right] != written(values[step.answer]):
-            labels = [f"about {label}" for label in labels]
+            labels = [f"about {_rounded(label)}" for label in labels]
     figure = VISUALS[step.figure](own) if step.figure else None
     return Shown(
         filled(step.text),
@@ -105,8 +111,8 @@ def _frame(pattern: Pattern) -> str:
 
 
 def mark(challenge: Challenge, pattern: Pattern, report: Report = silent) -> list[Mark]:
-    """The goals are looked at only once the size is right."""
+    """The first mark is for the size. The goals are looked at only once that is right."""
     wanted, found = _frame(challenge.start), _frame(pattern)
-    size = Mark(f"Size: {wanted}", found[:200], wanted == found)
+    size = Mark(wanted, found[:200], wanted == found)
     subject = Subject(pattern, report=report)
     return [size, *(_mark(goal, subject) for goal in challenge.goals if size.is_met)]

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def moves(lab: Lab, with_faults: bool) -> Chart:
 def learning_curves(training: Training) -> Chart:
     figure = style.chart("Training step", "Loss (nats)", 320, hovermode="x unified")
     figure.add_scatter(x=training.steps, y=training.dense_loss, name="dense", line=_DENSE)
-    figure.add_scatter(x=training.steps, y=training.sparse_loss, name="your pattern", line=_SPARSE)
+    figure.add_scatter(x=training.steps, y=training.sparse_loss, name="sparse", line=_SPARSE)
     guess = {"line": {"color": style.ORANGE, "dash": "dot"}, "name": "guessing"}
     figure.add_scatter(x=training.steps[[0, -1]], y=[math.log(TOY_CLASSES)] * 2, **guess)
     figure.update_traces(mode="lines", hovertemplate="%{y:.3f}")
@@ -49,17 +50,17 @@ def accuracy_by_distance(found: Accuracy) -> Chart:
     x, limit = found.groups, {"color": style.ORANGE, "dash": "dash"}
     mode = "lines" if len(x) > 1 else "markers"
     figure.add_scatter(x=x, y=found.dense, name="dense", line=_DENSE, mode=mode)
-    figure.add_scatter(x=x, y=found.sparse, name="your pattern", line=_SPARSE, mode="lines+markers")
+    figure.add_scatter(x=x, y=found.sparse, name="sparse", line=_SPARSE, mode="lines+markers")
     figure.add_scatter(x=x, y=found.limit, name="reach's limit", line=limit, mode=mode)
     return figure.update_traces(hovertemplate="%{y:.1%}")
 
 
 def accuracy_by_hops(found: Accuracy) -> Chart:
-    figure = _accuracy_chart("Hops to the answer, in your pattern")
+    figure = _accuracy_chart("Hops to the answer, in the sparse pattern")
     order = np.argsort(np.where(found.groups < 0, np.inf, found.groups))
     x = ["never" if hops < 0 else str(hops) for hops in found.groups[order]]
     figure.add_bar(x=x, y=found.dense[order], name="dense", marker={"color": style.GREY})
-    figure.add_bar(x=x, y=found.sparse[order], name="your pattern", marker={"color": style.BLUE})
+    figure.add_bar(x=x, y=found.sparse[order], name="sparse", marker={"color": style.BLUE})
     dash = {"symbol": "diamond", "size": 10, "color": style.ORANGE}
     figure.add_scatter(x=x, y=found.limit[order], name="reach's limit", mode="markers", marker=dash)
     return figure.update_xaxes(type="category").update_traces(hovertemplate="%{y:.1%}")
@@ -73,7 +74,7 @@ def loss_along_text(quality: Quality) -> Chart:
     window = np.ones(SMOOTHED_TOKENS)
     for name, losses, line, hover in (
         ("dense", quality.dense_loss, _DENSE, "%{y:.2f}"),
-        ("your pattern", quality.sparse_loss, _SPARSE, "%{y:.2f}<br>…%{text}"),
+        ("sparse", quality.sparse_loss, _SPARSE, "%{y:.2f}<br>…%{text}"),
     ):
         means = np.convolve(losses, window)[:count] / np.convolve(np.ones(count), window)[:count]
         look = {"line": line, "mode": "lines", "text": words, "hovertemplate": hover}
@@ -140,7 +141,10 @@ def perplexity_bars(values: dict[str, float]) -> Chart:
 
 def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:
     values = {
-        each.name.partition(" (")[0].partition(",")[0]: getattr(each, field) for each in outcomes
+        f"{re.split(r'[,(]', each.name)[0].strip()} ({each.active_blocks:,} blocks)": getattr(
+            each, field
+        )
+        for each in outcomes
     }
     colours = [
         style.GREEN if each.name == ORACLE else style.BLUE if each.is_adaptive else style.GREY

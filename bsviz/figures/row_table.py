@@ -25,7 +25,7 @@ def _line(
         f'<td class="{kind}{"" if key % size else " block"}" style="background:{colour}">{text}</td>'
         for key, (text, kind, colour) in enumerate(cells)
     )
-    return f'<tr class="{"part" * part}"><th>{title}</th>{drawn}<th class="block">{total}</th></tr>'
+    return f'<tr class="{"part" * part}"><th>{title}</th><th class="block">{total}</th>{drawn}</tr>'
 
 
 def _steps(lab: Lab, row: Row, prefix: str) -> str:

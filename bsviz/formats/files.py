@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bsviz.errors import PatternError
-from bsviz.formats import arrays, deepspeed, json_text, mask_budget, table, text
+from bsviz.formats import arrays, budget, deepspeed, json_text, table, text
 from bsviz.formats.reading import Reading, Request
 from bsviz.pattern import Pattern, Stack
 
@@ -97,7 +97,7 @@ def _read(data: bytes, name: str, request: Request) -> Reading:
         return arrays.from_masks(table.parse(contents), request)
 
     value = json_text.parse(deepspeed.as_json(contents))
-    mask_budget.check(value)
+    budget.check(value, request.from_visitor)
     if isinstance(value, list):
         return arrays.from_masks(value, request)
     if isinstance(value, dict) and ("kind" in value or "layers" in value):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bsviz.errors import PatternError
-from bsviz.formats import json_text, mask_budget, text
+from bsviz.formats import budget, json_text, text
 from bsviz.pattern import Pattern, Stack
 
 PARAMETER, STACK_PARAMETER = "pattern", "stack"
@@ -49,7 +49,7 @@ def _decode(code: str, build: Callable[[Any], Value], noun: str) -> Value:
         )
     try:
         value = json_text.parse(text.decode(spec))
-        mask_budget.check(value)
+        budget.check(value, from_visitor=True)
         return build(value)
     except PatternError as error:
         raise PatternError(f"The link holds no valid {noun}: {error}") from None

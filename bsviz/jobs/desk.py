@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import Any
 
@@ -49,12 +49,12 @@ def usual_lanes() -> dict[Queue, Lane]:
 
 
 class Desk:
-    def __init__(self, lanes: dict[Queue, Lane] | None = None) -> None:
-        self._lanes = lanes or usual_lanes()
+    def __init__(self, is_present: Callable[[str], bool] = lambda visitor: True) -> None:
+        self._lanes, self._is_present = usual_lanes(), is_present
         self._lock = threading.Lock()
         self._jobs: OrderedDict[Hashable, Job] = OrderedDict()
-        self._claims: dict[Job, int] = {}
-        """How many requests wait for each unfinished job."""
+        self._claims: dict[Job, list[str]] = {}
+        """For each unfinished job, the visitor of each request that waits for it."""
 
     def request(
         self, visitor: str, queue: Queue, function: str, *arguments: Any, seen: Job | None = None
@@ -66,23 +66,32 @@ class Desk:
             if job is None or (job.outcome and (job.outcome.error or job is seen)):
                 job = self._jobs[key] = self._lanes[queue].submit(Job(function, arguments, visitor))
             self._jobs.move_to_end(key)
-            self._claims[job] = self._claims.get(job, 0) + 1
+            self._claims.setdefault(job, []).append(visitor)
+            self._cancel_the_unwanted()
             self._forget_the_oldest()
             return job
 
-    def withdraw(self, job: Job) -> None:
-        """Takes back one request. The job is cancelled if that was the last."""
+    def withdraw(self, visitor: str, job: Job) -> None:
+        """Takes back one request. The job is cancelled if no one else waits for it."""
         with self._lock:
-            self._claims[job] = self._claims.get(job, 1) - 1
-            if not self._claims[job]:
-                for lane in self._lanes.values():
-                    lane.cancel(job)
+            if visitor in self._claims.get(job, ()):
+                self._claims[job].remove(visitor)
+            self._cancel_the_unwanted()
 
     def jobs_ahead_of(self, job: Job) -> int:
+        with self._lock:
+            self._cancel_the_unwanted()
         return max(lane.jobs_ahead_of(job) for lane in self._lanes.values())
 
+    def _cancel_the_unwanted(self) -> None:
+        """A visitor who has closed the page no longer counts."""
+        for job, visitors in self._claims.items():
+            if not job.outcome and not any(map(self._is_present, visitors)):
+                for lane in self._lanes.values():
+                    lane.cancel(job)
+        self._claims = {job: visitors for job, visitors in self._claims.items() if not job.outcome}
+
     def _forget_the_oldest(self) -> None:
-        self._claims = {job: count for job, count in self._claims.items() if not job.outcome}
         sizes = {key: job.outcome.nbytes for key, job in self._jobs.items() if job.outcome}
         count, total = len(sizes), sum(sizes.values())
         for key, size in sizes.items():

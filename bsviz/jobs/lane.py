@@ -79,7 +79,7 @@ class Lane:
     def _remove(self, job: Job, kill: bool) -> None:
         del self._turns[job]
         if (worker := self._running.pop(job, None)) and kill:
-            worker.kill()
+            worker.doom()
 
     def _finish(self, job: Job, outcome: Outcome) -> None:
         with self._changed:
@@ -103,18 +103,23 @@ class Lane:
                 self._running[job] = worker
             threading.Thread(target=self._watch, args=(job,), daemon=True).start()
             self._finish(job, _run(job, worker))
+            if not worker.alive:
+                # The next job must not start while this one still holds the GPU.
+                worker.kill()
 
     def _watch(self, job: Job) -> None:
-        start = time.monotonic()
+        start = begun = time.monotonic()
         while not job.finished.wait(_WATCH_SECONDS):
-            seconds = time.monotonic() - start
+            now = time.monotonic()
+            # A worker's start is not the job's fault, and another start would only repeat it.
+            begun = now if job.update is _STARTING else begun
             with self._changed:
                 if job not in self._running:
                     return
-                if seconds > self._time_limit:
+                if now - start > self._time_limit:
                     limit = f"The job was stopped at the time limit of {self._time_limit:g} s."
                     self.cancel(job, limit)
-                elif self._overflow and seconds > self._patience and self._waiting():
+                elif self._overflow and now - begun > self._patience and self._waiting():
                     self._remove(job, kill=True)
                     job.update = _STARTING
                     self._overflow.submit(job)

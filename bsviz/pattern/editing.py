@@ -30,8 +30,9 @@ def paint(pattern: Pattern, blocks: Iterable[Block], on: bool) -> Pattern:
     return pattern.replace(add_blocks=sorted(added), remove_blocks=sorted(removed))
 
 
-def at_length(pattern: Pattern, length: int) -> Pattern:
-    """The same rules at another length. Documents repeat to fill it; what lies past it is dropped."""
+def at_length(pattern: Pattern, length: int, crop: bool = False) -> Pattern:
+    """The same rules at another length, with the documents repeated or cut off to fill it. Painted
+    blocks past the end are dropped with `crop`, and refused without."""
     documents, left = [], length
     for size in itertools.cycle(pattern.documents or ()):
         if left == 0:
@@ -41,6 +42,7 @@ def at_length(pattern: Pattern, length: int) -> Pattern:
     painted = {
         name: [at for at in getattr(pattern, name) if max(at) * pattern.block_size < length]
         for name in ("add_blocks", "remove_blocks")
+        if crop
     }
     return pattern.replace(seq_len=length, documents=documents or None, **painted)
 

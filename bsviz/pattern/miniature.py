@@ -5,12 +5,16 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bsviz.pattern import bits
 from bsviz.pattern import rules as r
-from bsviz.pattern.indices import positions
+from bsviz.pattern.indices import Mask, positions
+from bsviz.pattern.layout import block_list
 from bsviz.pattern.pattern import Pattern
 from bsviz.pattern.rule import Block, Rule
+from bsviz.pattern.stack import Stack
+from bsviz.progress import Report, silent
 
 # A shorter stride or chunk would turn most patterns into nearly dense ones.
 _SHORTEST_PERIOD = 4
@@ -25,6 +29,40 @@ def _scaled(value: int, factor: float) -> int:
     return int(math.copysign(max(1, math.floor(abs(value) * factor + 0.5)), value)) if value else 0
 
 
+def _periodic(rule: r.Columns | r.Diagonals | r.Chunks, factor: float) -> dict[str, Any]:
+    old = _period(rule)
+    new = _scaled(old, factor)
+    if isinstance(rule, r.Diagonals):
+        return {"stride": new}
+    if isinstance(rule, r.Chunks):
+        return {"size": new, "shift": rule.shift % old * new // old}
+    width = _scaled(rule.width, factor)
+    # Under causality, only stripes at the end of their period can sum it up.
+    at_end = (rule.offset + rule.width) % old == 0
+    offset = new - width if at_end else rule.offset % old * new // old
+    return {"stride": new, "width": width, "offset": offset}
+
+
+def _shrunk(packed: NDArray[np.uint8], new: int) -> Mask:
+    """Samples a bit-packed mask, which keeps its density. What a sample would miss, and a model would
+    not, is added: neighbours, columns that a whole band of rows reads, and rows that read most keys."""
+    old, index = len(packed), positions(new).astype(np.int64)
+    starts, middles = -(-index * old // new), (2 * index + 1) * old // (2 * new)
+    small = np.empty((new, new), bool)
+
+    def cells(row: NDArray[np.uint8]) -> Mask:
+        return np.logical_or.reduceat(np.unpackbits(row, count=old).view(bool), starts)
+
+    for at, band in enumerate(np.split(packed, starts[1:])):
+        wide = band[2 * np.bitwise_count(band).sum(axis=1, dtype=np.int64) > old]
+        small[at] = np.unpackbits(packed[middles[at]], count=old)[middles]
+        small[at] |= cells(np.bitwise_or.reduce(band)) & (abs(index - at) <= 1)
+        small[at] |= cells(np.bitwise_and.reduce(band))
+        if 2 * len(wide) <= len(band):
+            small[at] |= cells(np.bitwise_or.reduce(wide))
+    return small
+
+
 def _changes(rule: Rule, old: int, new: int, factor: float) -> dict[str, Any]:
     """`old` and `new` are lengths in the rule's unit, and `factor` scales its distances."""
     share = new / old
@@ -35,9 +73,7 @@ def _changes(rule: Rule, old: int, new: int, factor: float) -> dict[str, Any]:
             "radius": _scaled(rule.radius, factor * rule.dilation / dilation),
         }
     if isinstance(rule, (r.Columns, r.Diagonals, r.Chunks)):
-        names = {"stride", "offset", "width", "size", "shift"} & type(rule).model_fields.keys()
-        factor = max(factor, min(1, 2 / _period(rule)))
-        return {name: _scaled(getattr(rule, name), factor) for name in names}
+        return _periodic(rule, max(factor, min(1, _SHORTEST_PERIOD / _period(rule))))
     if isinstance(rule, r.Global):
         inside = [at for at in rule.positions if -old <= at < old]
         return {"positions": sorted({math.floor(at * share) for at in inside})}
@@ -48,13 +84,19 @@ def _changes(rule: Rule, old: int, new: int, factor: float) -> dict[str, Any]:
     if isinstance(rule, r.Neighborhood):
         return {name: _scaled(getattr(rule, name), share**0.5) for name in ("width", "radius")}
     if isinstance(rule, r.ExplicitMask):
-        middles = (2 * positions(new).astype(np.int64) + 1) * old // (2 * new)
-        return {"bits": bits.encode(rule.allows(middles[:, None], middles, old))}
+        return {"bits": bits.encode(_shrunk(bits.decode(rule.bits), new))}
     return {}
 
 
-def _painted(blocks: tuple[Block, ...], old: int, new: int) -> list[Block]:
-    """The new blocks of which at least half was painted."""
+def _added(blocks: tuple[Block, ...], old: int, new: int) -> list[list[int]]:
+    mask = np.zeros((old, old), bool)
+    mask[*block_list(blocks).T] = True
+    found: list[list[int]] = np.argwhere(_shrunk(np.packbits(mask, axis=1), new)).tolist()
+    return found
+
+
+def _removed(blocks: tuple[Block, ...], old: int, new: int) -> list[Block]:
+    """The new blocks of which at least half was removed."""
     owners = np.arange(old) * new // old
     places = owners[np.array(sorted(set(blocks)), int).reshape(-1, 2)]
     found, counts = np.unique(places, axis=0, return_counts=True)
@@ -83,6 +125,19 @@ def miniature(pattern: Pattern, seq_len: int, most_blocks: int) -> Pattern:
         documents=[end - start for start, end in itertools.pairwise(ends)]
         if pattern.documents
         else None,
-        add_blocks=_painted(pattern.add_blocks, pattern.blocks, empty.blocks),
-        remove_blocks=_painted(pattern.remove_blocks, pattern.blocks, empty.blocks),
+        add_blocks=_added(pattern.add_blocks, pattern.blocks, empty.blocks),
+        remove_blocks=_removed(pattern.remove_blocks, pattern.blocks, empty.blocks),
     )
+
+
+def nameless(
+    source: Pattern | Stack, seq_len: int, most_blocks: int, report: Report = silent
+) -> Pattern | Stack:
+    """The miniature of a pattern or a stack, as a job whose result visitors share."""
+    if isinstance(source, Pattern):
+        return miniature(source, seq_len, most_blocks).replace(name="")
+    small = {
+        each.digest: miniature(each, seq_len, most_blocks).replace(name="")
+        for each in source.distinct
+    }
+    return Stack([[small[each.digest] for each in heads] for heads in source.layers])

@@ -60,6 +60,8 @@ class Stack:
             raise PatternError(
                 f"version is {shown(version)}, but this bsviz reads version {VERSION}."
             )
+        if "kind" not in spec:
+            raise PatternError('kind is missing; a stack has "kind": "stack".')
         if spec.get("kind") != "stack":
             raise PatternError(f'kind must be "stack", not {shown(spec.get("kind"))}.')
         layers: Any = spec.get("layers")

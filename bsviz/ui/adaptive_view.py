@@ -21,9 +21,9 @@ def _scores(outcomes: list[Outcome]) -> None:
     own = f", but yours has {last.active_blocks:,}" if last.active_blocks != budget else ""
     st.caption(
         "Blue is chosen from the content, green with hindsight, and grey is fixed. Each has "
-        f"{budget:,} active blocks{own}; the cost of choosing them is not counted. *Mass kept* is "
-        "the share of dense attention's weights on allowed pairs. *Operator change* is how far "
-        "the output moves, relative to its size."
+        f"{wording.counted(budget, 'active block')}{own}; the cost of choosing them is not "
+        "counted. *Mass kept* is the share of dense attention's weights on allowed pairs. "
+        "*Operator change* is how far the output moves, relative to its size."
     )
 
 

@@ -23,8 +23,13 @@ def verdict(pattern: Pattern) -> None:
     if found is None:
         st.info("An explicit mask has one length, so nothing can be said of its growth.")
         return
-    text = f"**Verdict: {found.order}**, if the rules stay as they are. {found.reason}"
-    if (scaled := growth.scaled_order(pattern)) not in (None, found.order):
+    kept = "rules and the documents' lengths" if pattern.documents else "rules"
+    text = f"**Verdict: {found.order}**, if the {kept} stay as they are. {found.reason}"
+    scaled = growth.scaled_order(pattern)
+    if pattern.documents and (inside := growth.verdict(pattern.replace(documents=None))):
+        scaled = inside.order
+        text += f" In the length of one document it is **{scaled}**."
+    elif scaled not in (None, found.order):
         text += f" The preset itself rescales with the length, and then it is **{scaled}**."
     worst = max(found.order, scaled or found.order)
     (st.warning if worst == growth.Order.QUADRATIC else st.success)(

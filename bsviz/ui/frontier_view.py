@@ -27,8 +27,9 @@ def show(search: Search) -> None:
     if best := search.best:
         with st.container(horizontal=True, vertical_alignment="center", border=True):
             st.markdown(
-                f"Best within the budget: **{best.pattern.name}**. With {best.active_blocks:,} blocks "
-                f"it joins **{wording.percent(best.coverage)}** of the pairs in "
+                f"Best within the budget: **{best.pattern.name}**. With "
+                f"{wording.counted(best.active_blocks, 'block')} it joins "
+                f"**{wording.percent(best.coverage)}** of the pairs in "
                 f"{wording.counted(search.layers, 'layer')}.",
                 width="stretch",
             )
@@ -47,7 +48,7 @@ def show(search: Search) -> None:
     st.caption(
         f"Click a point to open it. The *frontier* holds each of the {len(search.tried):,} patterns "
         "tried, and of the presets, that nothing cheaper beats; other patterns may do better. Reach is "
-        "not quality: one global block joins everything, but all of it must squeeze through."
+        "not quality: a short path is of little use if everything must squeeze through it."
     )
     for column, (title, rows) in zip(
         st.columns(2, gap="large"),

@@ -10,6 +10,7 @@ from bsviz.course.visuals import Visual
 from bsviz.jobs.desk import Queue
 from bsviz.ui import shell, waiting, widgets
 
+_SQUARE_WIDTH = 520
 _PRESENT = "bsviz.course.present:present"
 
 
@@ -66,7 +67,7 @@ def contents(course: Course, here: Place) -> None:
 def stepper(course: Course, here: Place) -> None:
     places, lesson = _places(course), course.lessons[here.lesson]
     at = places.index(here)
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         st.markdown(
             f"**{widgets.plain(lesson.title)}** :gray[step {here.step} of {len(lesson.steps)}]",
             width="stretch",
@@ -88,7 +89,8 @@ def _draw(visual: Visual, key: str) -> None:
     if isinstance(visual, str):
         st.html(visual)
     else:
-        widgets.plot(visual, key)
+        is_square = "scaleanchor" in visual.layout["yaxis"]
+        widgets.plot(visual, key, width=_SQUARE_WIDTH if is_square else "stretch")
 
 
 def _predict(shown: Shown, here: Place) -> bool:

@@ -48,6 +48,11 @@ def switches() -> tuple[Fault, ...]:
 
 
 def unfolded(lab: Lab, faults: tuple[Fault, ...]) -> None:
+    with st.empty():
+        if Fault.EMPTY_ROW in faults:
+            st.info(
+                "This bug needs an empty row, so the query's row of blocks has been switched off."
+            )
     st.html(row_table(lab, bool(faults)))
     text = (
         "A *weight* is its exponential over their sum, the *denominator*. The output is the weighted "
@@ -88,6 +93,9 @@ def future(lab: Lab, faults: tuple[Fault, ...]) -> None:
 def orders(lab: Lab) -> None:
     st.subheader("What is no bug: another order", anchor=False)
     outputs = list(lab.orders.values())
+    if len(outputs) < 2:
+        st.markdown("This row has fewer than two blocks, so there is nothing to reorder.")
+        return
     st.markdown(
         "The kernel visits a row's blocks one by one. In float32, "
         f"{wording.counted(len(outputs), 'order')} of this row's blocks gave outputs from "

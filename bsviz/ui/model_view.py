@@ -7,14 +7,12 @@ from bsviz import wording
 from bsviz.compute.records import BACKEND_TITLES
 from bsviz.figures import quality as figures
 from bsviz.jobs.desk import Queue
-from bsviz.pattern import Pattern, Stack
-from bsviz.pattern.miniature import miniature
 from bsviz.quality import records
 from bsviz.quality.records import Quality
 from bsviz.ui import running, widgets
 
 LENGTHS = (256, 512, 1024, 2048)
-_BLOCKS, _LONGEST_TEXT = 64, 30_000
+MOST_BLOCKS, _LONGEST_TEXT = 64, 30_000
 _PERPLEXITY_HELP = (
     "How surprised the model is by the text: as if it chose each token among this many equally "
     "likely ones. Lower is better."
@@ -22,7 +20,8 @@ _PERPLEXITY_HELP = (
 
 
 def queue() -> Queue:
-    return Queue.DEVICE if running.machine().has_gpu else Queue.LONG
+    with st.container():
+        return Queue.DEVICE if running.machine().has_gpu else Queue.LONG
 
 
 def model() -> str:
@@ -46,13 +45,6 @@ def text() -> str:
     return own if own.strip() else records.sample_text()
 
 
-def shortened(source: Pattern | Stack, seq_len: int) -> Pattern | Stack:
-    if isinstance(source, Pattern):
-        return miniature(source, seq_len, _BLOCKS)
-    small = {each.digest: miniature(each, seq_len, _BLOCKS) for each in source.distinct}
-    return Stack([[small[each.digest] for each in heads] for heads in source.layers])
-
-
 def show(found: Quality) -> None:
     dense, sparse, kept = st.columns(3)
     dense.metric(
@@ -61,9 +53,7 @@ def show(found: Quality) -> None:
         help=_PERPLEXITY_HELP,
         border=True,
     )
-    sparse.metric(
-        "Perplexity, your pattern", wording.perplexity(found.sparse_perplexity), border=True
-    )
+    sparse.metric("Perplexity, sparse", wording.perplexity(found.sparse_perplexity), border=True)
     kept.metric(
         "Attention mass kept",
         wording.percent(float(found.mass_kept.mean())),

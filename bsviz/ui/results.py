@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+import streamlit as st
+
 from bsviz.analysis import graph, hop_map
 from bsviz.analysis import work as counting
 from bsviz.analysis.owners import Owners, block_owners
@@ -20,6 +22,7 @@ _MOST_BLOCKS_AT_ONCE = 2048
 _large_build = threading.Lock()
 
 Value = TypeVar("Value")
+Source = TypeVar("Source", bound=Pattern | Stack)
 
 _works: SizedCache[counting.Work] = SizedCache(lambda work: 0, max_bytes=0, max_entries=1024)
 _warnings: SizedCache[list[str]] = SizedCache(lambda warnings: 0, max_bytes=0)
@@ -54,7 +57,21 @@ def thumbnail(pattern: Pattern) -> bytes:
     return _thumbnails.get(key, lambda: pattern_png(pattern, owners(pattern), 256))
 
 
+def small(source: Source, seq_len: int, most_blocks: int) -> Source:
+    """A likeness of a pattern or stack at that length. Masks make it slow, so a worker builds it."""
+    # The container is always there, so that a wait does not shift the page's elements.
+    with st.container():
+        if source.seq_len <= seq_len:
+            return source
+        found: Source = waiting.result(
+            "small", "bsviz.pattern.miniature:nameless", source, seq_len, most_blocks
+        )
+    return found
+
+
 def reach_is_quick(pattern: Pattern) -> bool:
+    if pattern.blocks > _MOST_NODES_IN_SERVER:
+        return False
     return pattern.seq_len <= _MOST_NODES_IN_SERVER * graph.node_size(pattern)[0]
 
 

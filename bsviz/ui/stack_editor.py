@@ -1,5 +1,6 @@
 """The stack's controls and its cards. A pattern is edited in the sidebar and then put in a place."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from bsviz.formats import links
 from bsviz.formats.reading import Request
 from bsviz.pattern import STACK_PRESETS, Pattern, Stack, preset_stack
 from bsviz.pattern import stack_editing as editing
+from bsviz.pattern.limits import MAX_VISITOR_DRAWS
 from bsviz.pattern.stack_presets import stack_preset_of
 from bsviz.ui import state, waiting, widgets
 
@@ -21,7 +23,7 @@ _USUAL_HEADS = 4
 def _uploaded(key: str) -> None:
     def read() -> Stack:
         sizes = {"seq_len": state.stack().seq_len, "block_size": state.pattern().block_size}
-        request = Request(defaults=sizes, usual_heads=_USUAL_HEADS)
+        request = Request(defaults=sizes, usual_heads=_USUAL_HEADS, from_visitor=True)
         reading = formats.read(file.getvalue(), file.name, request)
         for note in reading.notes:
             state.note(note)
@@ -61,12 +63,24 @@ def controls() -> None:
     with st.empty():
         if match:
             st.caption(STACK_PRESETS[match].idea)
+        elif len({pattern.causal for pattern in stack.distinct}) > 1:
+            st.warning(
+                "This stack mixes causal and bidirectional patterns, so it is no decoder, and "
+                "full reach means joining every pair in both directions."
+            )
+
+
+def _as_json(stack: Stack) -> str:
+    """Random blocks follow from their rules, so a large stack goes without them and loses nothing."""
+    patterns = [pattern for heads in stack.layers for pattern in heads]
+    draws = sum(each.blocks**2 for each in patterns for rule in each.rules if rule.type == "random")
+    return stack.to_json() if draws <= MAX_VISITOR_DRAWS else json.dumps(stack.brief())
 
 
 def _files(stack: Stack) -> None:
     st.download_button(
         "Download the stack",
-        stack.to_json,
+        partial(_as_json, stack),
         "stack.json",
         on_click="ignore",
         icon=":material/download:",
@@ -89,7 +103,8 @@ def _card(place: editing.Place, pattern: Pattern, picture: bytes, heads: int) ->
     (layer, head), suffix = place, f"{place[0]}_{place[1]}"
     st.image(picture, width="stretch")
     title = f"**Layer {layer}**" + (f", head {head}" if heads > 1 else "")
-    st.markdown(f"{title}  \n:small[{widgets.plain(pattern.name[:40] or 'Unnamed')}]")
+    name = widgets.plain(pattern.name[:40] or "Unnamed")
+    st.markdown(f"{title}  \n:small[{name}, {'causal' if pattern.causal else 'bidirectional'}]")
     with st.popover("Change", width="stretch"):
         row = {"type": "tertiary"}
         st.button(

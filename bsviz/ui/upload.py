@@ -20,7 +20,9 @@ def _read(data: bytes, name: str) -> Pattern:
         st.session_state.upload_head,
     )
     sizes = {"seq_len": current.seq_len, "block_size": current.block_size}
-    request = Request(defaults=sizes, unit=st.session_state.upload_unit, usual_heads=head + 2)
+    request = Request(
+        defaults=sizes, unit=st.session_state.upload_unit, usual_heads=head + 2, from_visitor=True
+    )
     reading = formats.read(data, name, request)
     for note in reading.notes:
         state.note(note)

@@ -4,13 +4,14 @@ Any click interrupts the wait, and the job goes on.
 """
 
 import threading
-import uuid
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import streamlit as st
+from streamlit import runtime
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from bsviz import wording
 from bsviz.jobs.desk import Desk, Queue, request_key
@@ -24,11 +25,20 @@ _desks: list[Desk] = []
 _opening = threading.Lock()
 
 
+def _visitor() -> str:
+    context = get_script_run_ctx()
+    return context.session_id if context else ""
+
+
+def _is_present(visitor: str) -> bool:
+    return not runtime.exists() or bool(runtime.get_instance().is_active_session(visitor))
+
+
 def desk() -> Desk:
     # A second desk would mean a second GPU queue, so two first visitors must not both make one.
     with _opening:
         if not _desks:
-            _desks.append(Desk())
+            _desks.append(Desk(_is_present))
     return _desks[0]
 
 
@@ -41,7 +51,7 @@ class Ticket:
     def withdraw(self) -> None:
         if not self.withdrawn and not self.job.finished.is_set():
             self.withdrawn = True
-            desk().withdraw(self.job)
+            desk().withdraw(_visitor(), self.job)
 
 
 def key_of(function: str, *arguments: Any) -> Hashable:
@@ -49,8 +59,7 @@ def key_of(function: str, *arguments: Any) -> Hashable:
 
 
 def ticket(queue: Queue, function: str, *arguments: Any, seen: Job | None = None) -> Ticket:
-    visitor = st.session_state.setdefault("visitor", uuid.uuid4().hex)
-    job = desk().request(visitor, queue, function, *arguments, seen=seen)
+    job = desk().request(_visitor(), queue, function, *arguments, seen=seen)
     return Ticket(key_of(function, *arguments), job)
 
 

@@ -89,13 +89,13 @@ def test_equal_requests_share_a_job_until_the_last_visitor_leaves():
     desk = Desk()
     job = started(desk.request("a", Queue.DEVICE, "chores:sleep", 600))
     assert desk.request("b", Queue.DEVICE, "chores:sleep", 600) is job
-    desk.withdraw(job)
+    desk.withdraw("a", job)
     assert not job.finished.is_set()
-    desk.withdraw(job)
+    desk.withdraw("b", job)
     assert outcome(job).error
     again = desk.request("a", Queue.DEVICE, "chores:sleep", 600)
     assert again is not job
-    desk.withdraw(again)
+    desk.withdraw("a", again)
 
 
 def test_results_are_shared_renewed_on_request_and_bounded(monkeypatch):
@@ -147,3 +147,31 @@ time.sleep(600)"""
     while is_running() and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not is_running()
+
+
+def test_a_job_whose_visitor_has_left_holds_up_no_one():
+    present = {"a", "b"}
+    desk = Desk(present.__contains__)
+    abandoned = started(desk.request("a", Queue.DEVICE, "chores:sleep", 600))
+    behind = desk.request("b", Queue.DEVICE, "chores:sleep", 0)
+    assert desk.jobs_ahead_of(behind) == 1
+    present.remove("a")
+    assert desk.jobs_ahead_of(behind) == 0
+    assert (outcome(abandoned).error, outcome(behind).result) == ("The job was cancelled.", 0)
+
+
+def test_a_slow_start_is_not_held_against_a_short_job(tmp_path, monkeypatch):
+    (tmp_path / "slow_import.py").write_text("import time\ntime.sleep(1.5)\nfrom chores import *")
+    monkeypatch.syspath_prepend(tmp_path)
+    quick = Lane(overflow=Lane(), patience_seconds=0.5)
+    jobs = [submit(quick, "slow_import:process_id") for _ in range(2)]
+    assert outcome(jobs[0]).result == outcome(jobs[1]).result
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("how", "message"), [("memory", "out of memory"), ("index", "CUDA error")])
+def test_a_real_gpu_failure_costs_only_its_own_job(how, message):
+    lane = Lane()
+    failed, after = (submit(lane, "chores:on_gpu", each) for each in (how, "well"))
+    assert message in outcome(failed).error
+    assert outcome(after).result == 0

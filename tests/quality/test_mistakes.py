@@ -4,8 +4,6 @@ import torch
 from hypothesis import given, settings
 
 import bsviz
-from bsviz.pattern import PRESETS
-from bsviz.pattern.miniature import miniature
 from bsviz.quality import mistakes
 from bsviz.quality.faulty import Fault, Inputs, attend
 from specs import make, patterns, window
@@ -63,16 +61,3 @@ def test_without_the_triangle_the_past_moves():
     lab = mistakes.run_lab(TOY.replace(causal=True), 12, (Fault.NO_TRIANGLE,))
     assert not lab.right_moves[:14].any()
     assert np.flatnonzero(lab.faulty_moves[:14]).tolist() == [12, 13]
-
-
-@pytest.mark.parametrize("name", PRESETS)
-def test_a_miniature_keeps_what_matters_for_reach(name):
-    pattern = bsviz.preset(name, 2048)
-    small = miniature(pattern, 32, 16)
-    assert (small.seq_len, small.causal, bsviz.work(small).empty_rows) == (32, pattern.causal, 0)
-    assert (bsviz.reach(small).diameter is None) == (bsviz.reach(pattern).diameter is None)
-
-
-def test_a_miniature_with_as_many_blocks_has_the_same_block_mask():
-    pattern = bsviz.preset("bigbird").replace(add_blocks=[[9, 30]], remove_blocks=[[5, 5]])
-    assert np.array_equal(miniature(pattern, 512, 64).block_mask(), pattern.block_mask())

@@ -28,3 +28,10 @@ def span(report):
     start = time.monotonic()
     time.sleep(0.02)
     return start, time.monotonic()
+
+
+def on_gpu(how, report):
+    import torch
+
+    values = torch.zeros(2**50 if how == "memory" else 4, device="cuda")
+    return values[torch.tensor([99 if how == "index" else 0], device="cuda")].item()

@@ -2,6 +2,7 @@ import threading
 import time
 
 from app_test import checked, open_app, page_text
+from bsviz.ui.shell import page_path
 from bsviz.ui.turns import Turns
 
 
@@ -17,9 +18,9 @@ def test_the_answer_waits_for_a_prediction_and_the_course_runs_on_into_the_next_
 
 def test_a_challenge_checks_itself_after_each_edit():
     app = open_app("challenges")
-    assert "has its own size" in page_text(app)
+    assert "To begin, load" in page_text(app)
     app.button(key="start").click().run()
-    assert [text[:6] for text in app.table[0].value["Yours"]] == [":green", ":red[✗", ":green"]
+    assert [text[:6] for text in app.table[0].value["Yours"]] == [":red[✗", ":green"]
     assert "Solved" not in page_text(app.selectbox(key="add_rule").select("global").run())
     assert "Solved" in page_text(app.number_input(key="rule_0_window_radius").set_value(1).run())
 
@@ -45,3 +46,9 @@ def test_reruns_take_turns_but_a_stuck_one_holds_up_no_one_for_long():
     stuck.set()
     first.join()
     assert log == ["in", *["in", "out"] * 3, "out"]
+
+
+def test_a_challenge_has_its_own_address():
+    app = open_app()
+    app.switch_page(str(page_path("challenges"))).query_params["challenge"] = "no-waste"
+    assert app.run().selectbox(key="challenge").value == "no-waste"

@@ -28,16 +28,14 @@ def test_training_from_the_page():
         for name, value in metrics(app.button(key="train").click().run()).items()
     }
     assert found["Dense"] > 95
-    assert found["Your pattern"] == pytest.approx(found["Reach's limit"], abs=3)
+    assert found["Sparse, as shown"] == pytest.approx(found["Reach's limit"], abs=3)
 
 
 def test_a_model_reads_the_visitor_s_text():
     app = open_app("model", make(32, 8, window(0), causal=True))
     assert app.selectbox(key="model").options == ["distilbert/distilgpt2"]
     found = metrics(app.button(key="read").click().run())
-    assert float(found["Perplexity, dense"]) < float(
-        found["Perplexity, your pattern"].replace(",", "")
-    )
+    assert float(found["Perplexity, dense"]) < float(found["Perplexity, sparse"].replace(",", ""))
     app.text_area(key="text").set_value("Too short.")
     assert "only 3 tokens" in shown_text(app.button(key="read").click().run().error)
     app.toggle(key="causal").set_value(False).run()

@@ -61,6 +61,7 @@ def test_the_last_pattern_cannot_be_removed():
     ("name", "words"),
     [
         ("window-stripes-globals", "**Verdict: quadratic**"),
+        ("packed-documents", "In the length of one document it is **quadratic**"),
         ("logsparse", "**Verdict: n log n**"),
         ("sparse-transformer-strided", "then it is **n √n**"),
     ],
