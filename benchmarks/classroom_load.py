@@ -91,7 +91,7 @@ async def visit(address: str, number: int, page: str, end: float, tally: Tally) 
             edit, due = edit + 1, max(due + SECONDS_BETWEEN_EDITS, time.monotonic())
             await asyncio.sleep(due - time.monotonic())
             if edit % MOST_RADIUS == 0:
-                await visitor.rerun("rule_1_columns_offset", double_value=edit // MOST_RADIUS)
+                await visitor.rerun("rule_0_window_dilation", double_value=1 + edit // MOST_RADIUS)
             start = time.monotonic()
             await visitor.rerun("rule_0_window_radius", double_value=edit % MOST_RADIUS)
             if page in JOBS:
@@ -130,6 +130,12 @@ async def run_class(port: int, server: int, seconds: float) -> None:
             f"{page}: {len(times)} reruns, median {median:.0f} ms, 95th percentile {high:.0f}, "
             f"most {most:.0f}"
         )
+    sixths = [
+        [ms for at, _, ms in tally.reruns if (at - start) * 6 // seconds == nth] for nth in range(6)
+    ]
+    print(
+        "95th percentile in each sixth, ms:", *(f"{np.percentile(each, 95):.0f}" for each in sixths)
+    )
     print(f"Server memory after each sixth, MiB: {', '.join(memory)}")
 
 
@@ -147,6 +153,6 @@ if __name__ == "__main__":
         try:
             while server.poll() is None and not is_listening(port):
                 time.sleep(0.1)
-            asyncio.run(run_class(port, server.pid, float(sys.argv[1]) if sys.argv[1:] else 360))
+            asyncio.run(run_class(port, server.pid, float(sys.argv[1]) if sys.argv[1:] else 240))
         finally:
             server.terminate()

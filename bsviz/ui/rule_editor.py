@@ -62,11 +62,15 @@ def _remove(rule: Rule, index: int) -> None:
         state.change(lambda: state.pattern().replace(rules=rules[:index] + rules[index + 1 :]))
 
 
+def _open_key(index: int) -> str:
+    return f"rule_{index}_open"
+
+
 def _added(kind: str | None) -> Pattern:
     pattern = state.pattern()
     if kind is None:
         return pattern
-    st.session_state.open_rule = len(pattern.rules)
+    st.session_state[_open_key(len(pattern.rules))] = True
     return pattern.replace(rules=[*pattern.rules, {"type": kind, **STARTING_FIELDS[kind]}])
 
 
@@ -89,8 +93,12 @@ def _field(rule: Rule, index: int, name: str) -> None:
 
 def _rule(rule: Rule, index: int) -> None:
     swatch = f':color[■]{{foreground="{rule_colour(index)}"}}'
-    is_open = index == st.session_state.get("open_rule", 0)
-    with st.expander(f"{swatch} #{index} **{rule.type}**", expanded=is_open):
+    title, key = f"{swatch} #{index} **{rule.type}**", _open_key(index)
+    # A closed rule sends nothing, since the sidebar is most of a rerun.
+    box = st.expander(title, st.session_state.get(key, index == 0), key=key, on_change="rerun")
+    if not box.open:
+        return
+    with box:
         st.caption(inspect.getdoc(RULE_TYPES[rule.type]))
         names = [name for name in type(rule).model_fields if name not in _HIDDEN_FIELDS]
         for first in range(0, len(names), _FIELDS_A_ROW):

@@ -4,6 +4,8 @@ Python runs one thread at a time anyway. Left to interleave, thirty reruns spend
 handing the interpreter to one another, and all of them finish late.
 """
 
+import gc
+import sys
 import threading
 import time
 from collections import deque
@@ -11,6 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 LONGEST_TURN_SECONDS = 0.15
+
+
+def tune_interpreter() -> None:
+    """For the web server, once its modules are loaded."""
+    # The thread that sends the pages waits this long for the interpreter, for every message.
+    sys.setswitchinterval(0.001)
+    # A full collection would otherwise walk through every module, and stall the whole class.
+    gc.freeze()
 
 
 class Turns:
