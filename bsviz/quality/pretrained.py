@@ -26,9 +26,13 @@ def _fetch(kind: str, name: str, **options: Any) -> Any:
     # The copy on disk is tried first, so that a classroom needs no network after the first time.
     for on_disk in (True, False):
         try:
-            return loader.from_pretrained(
+            found = loader.from_pretrained(
                 name, local_files_only=on_disk, trust_remote_code=False, **options
             )
+            # Given a config alone, transformers makes an empty tokenizer and raises nothing.
+            if kind == "AutoTokenizer" and not found("a", add_special_tokens=False)["input_ids"]:
+                raise OSError("its tokenizer's files are missing.")
+            return found
         except (torch.OutOfMemoryError, MemoryError):
             raise
         except Exception as error:

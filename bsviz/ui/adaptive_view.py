@@ -15,7 +15,7 @@ def _scores(outcomes: list[Outcome]) -> None:
     with mass:
         widgets.plot(figures.adaptive_bars(outcomes, "mass_kept", "Attention mass kept"), "masses")
     with change:
-        title = "Operator change (lower is better)"
+        title = "Operator change"
         widgets.plot(figures.adaptive_bars(outcomes, "operator_change", title), "changes")
     budget, last = outcomes[0].active_blocks, outcomes[-1]
     own = f", but yours has {last.active_blocks:,}" if last.active_blocks != budget else ""
@@ -23,7 +23,7 @@ def _scores(outcomes: list[Outcome]) -> None:
         "Blue is chosen from the content, green with hindsight, and grey is fixed. Each has "
         f"{wording.counted(budget, 'active block')}{own}; the cost of choosing them is not "
         "counted. *Mass kept* is the share of dense attention's weights on allowed pairs. "
-        "*Operator change* is how far the output moves, relative to its size."
+        "*Operator change* is how far the output moves, relative to its size; less is better."
     )
 
 

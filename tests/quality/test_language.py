@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import bsviz
 from bsviz.cli import main
@@ -89,3 +90,9 @@ def test_a_failed_download_is_explained(tmp_path):
     done = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "could not be downloaded" in done.stderr
+
+
+def test_a_config_with_no_tokenizer_is_not_blamed_on_the_text(tmp_path):
+    transformers.GPT2Config().save_pretrained(tmp_path)
+    with pytest.raises(bsviz.PatternError, match="could not be downloaded or loaded"):
+        pretrained.prepare(str(tmp_path), sample_text(), 8, lambda *_: None)
