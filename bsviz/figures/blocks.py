@@ -92,15 +92,17 @@ def grid(owners: Owners, colours: list[str]) -> Properties:
     )
 
 
+def rule_legend(pattern: Pattern) -> list[tuple[str, str]]:
+    """A label and a colour for each rule, and for added blocks if there are any."""
+    entries = zip(owner_labels(pattern), style.owner_colours(len(pattern.rules)), strict=True)
+    return list(entries)[: len(pattern.rules) + bool(pattern.add_blocks)]
+
+
 def block_heatmap(pattern: Pattern, height: int) -> Chart:
     blocks, colours = range(pattern.blocks), style.owner_colours(len(pattern.rules))
     figure = style.matrix("block", blocks, blocks, height)
     figure.add_trace(grid(block_owners(pattern), colours))
-    for label, colour in zip(
-        owner_labels(pattern)[: len(pattern.rules) + bool(pattern.add_blocks)],
-        colours,
-        strict=False,
-    ):
+    for label, colour in rule_legend(pattern):
         figure.add_trace(style.legend_entry(label, colour))
     partial = layout_of(pattern).partial_blocks
     if 0 < len(partial) <= _MOST_MARKS:

@@ -112,7 +112,7 @@ def attention_map(
     figure = style.matrix(unit, range(seq_len), range(seq_len), height)
     cells: dict[str, Any] = {"x0": (cell - 1) / 2, "y0": (cell - 1) / 2, "dx": cell, "dy": cell}
     cells |= {"showscale": False, "hoverinfo": "skip"}
-    shade = [(0, style.CLEAR), (1, "rgba(138,143,152,0.3)")]
+    shade = [(0, style.CLEAR), (1, style.translucent(style.GREY, 0.3))]
     figure.add_heatmap(z=allowed.astype(np.float32), zmin=0, zmax=1, colorscale=shade, **cells)
     for name, colour, share in (
         ("lost", style.VERMILION, 1 - allowed),

@@ -88,5 +88,5 @@ def sweep_speedups(sweep: Sweep) -> Chart:
         figure.add_trace(line | {"y": gains, "hovertemplate": "%{y:.3g}×"})
         every += [gain for gain in gains if gain]
     figure.add_band("y", min(every) / 1.6, 1, style.translucent(style.VERMILION, 0.12))
-    figure.add_trace(style.legend_entry("dense wins", "rgba(213,94,0,0.3)"))
+    figure.add_trace(style.legend_entry("dense wins", style.translucent(style.VERMILION, 0.3)))
     return figure.update_yaxes(range=[math.log10(min(every) / 1.6), math.log10(max(every) * 1.4)])

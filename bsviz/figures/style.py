@@ -60,8 +60,8 @@ def matrix(unit: str, queries: range, keys: range, height: int) -> Chart:
     return figure.update_layout(legend={"itemclick": False, "itemdoubleclick": False})
 
 
-def legend_entry(name: str, colour: str, symbol: str = "square") -> Properties:
-    marker = {"color": colour, "size": 12, "symbol": symbol}
+def legend_entry(name: str, colour: str) -> Properties:
+    marker = {"color": colour, "size": 12, "symbol": "square"}
     return trace(
         "scatter", x=[None], y=[None], mode="markers", name=name, marker=marker, showlegend=True
     )

@@ -7,14 +7,12 @@ from typing import Any
 
 import streamlit as st
 
-from bsviz import formats
 from bsviz.formats import links
-from bsviz.formats.reading import Request
 from bsviz.pattern import STACK_PRESETS, Pattern, Stack, preset_stack
 from bsviz.pattern import stack_editing as editing
 from bsviz.pattern.limits import MAX_VISITOR_DRAWS
 from bsviz.pattern.stack_presets import stack_preset_of
-from bsviz.ui import state, waiting, widgets
+from bsviz.ui import state, upload, waiting, widgets
 
 _CARDS_AT_A_TIME = 24
 _USUAL_HEADS = 4
@@ -22,12 +20,7 @@ _USUAL_HEADS = 4
 
 def _uploaded(key: str) -> None:
     def read() -> Stack:
-        sizes = {"seq_len": state.stack().seq_len, "block_size": state.pattern().block_size}
-        request = Request(defaults=sizes, usual_heads=_USUAL_HEADS, from_visitor=True)
-        reading = formats.read(file.getvalue(), file.name, request)
-        for note in reading.notes:
-            state.note(note)
-        return reading.stack
+        return upload.read(file.getvalue(), file.name, state.stack().seq_len, _USUAL_HEADS).stack
 
     if file := st.session_state[key]:
         state.change_stack(read)

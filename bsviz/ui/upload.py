@@ -3,7 +3,7 @@
 import streamlit as st
 
 from bsviz import formats
-from bsviz.formats.reading import Request
+from bsviz.formats.reading import Reading, Request
 from bsviz.pattern import Pattern
 from bsviz.pattern.limits import MAX_STACK_PATTERNS
 from bsviz.ui import state
@@ -13,33 +13,34 @@ def _key() -> str:
     return f"upload_{st.session_state.get('uploads', 0)}"
 
 
-def _read(data: bytes, name: str) -> Pattern:
-    current, layer, head = (
-        state.pattern(),
-        st.session_state.upload_layer,
-        st.session_state.upload_head,
-    )
-    sizes = {"seq_len": current.seq_len, "block_size": current.block_size}
-    request = Request(
-        defaults=sizes, unit=st.session_state.upload_unit, usual_heads=head + 2, from_visitor=True
-    )
+def read(
+    data: bytes, name: str, seq_len: int, usual_heads: int, unit: str | None = None
+) -> Reading:
+    """A visitor's file, with its notes shown. The sizes are for a format that holds none."""
+    sizes = {"seq_len": seq_len, "block_size": state.pattern().block_size}
+    request = Request(defaults=sizes, unit=unit, usual_heads=usual_heads, from_visitor=True)
     reading = formats.read(data, name, request)
     for note in reading.notes:
         state.note(note)
+    return reading
+
+
+def _chosen_pattern(data: bytes, name: str) -> Pattern:
+    layer, head = st.session_state.upload_layer, st.session_state.upload_head
+    reading = read(data, name, state.pattern().seq_len, head + 2, st.session_state.upload_unit)
+    chosen = reading.pattern(layer, head)
     if not reading.is_single:
         state.note(
             f"The file holds several patterns. This is layer {layer}, head {head}; the Stack page "
             "has them all."
         )
-    chosen = reading.pattern(layer, head)
-    if not reading.is_single:
         state.change_stack(lambda: reading.stack)
     return chosen
 
 
 def _uploaded() -> None:
     if file := st.session_state[_key()]:
-        state.replace_with(lambda: _read(file.getvalue(), file.name))
+        state.replace_with(lambda: _chosen_pattern(file.getvalue(), file.name))
         # A new key empties the widget, so that the same file can be chosen again.
         st.session_state.uploads = st.session_state.get("uploads", 0) + 1
 

@@ -45,8 +45,7 @@ def of_blocks(
     """With a `chosen` block, a click picks another."""
     layout, every = layout_of(pattern), range(pattern.blocks)
     data = _data(pattern, results.owners(pattern), (every, every), layout.partial)
-    legend = list(zip(data["labels"], style.owner_colours(len(pattern.rules)), strict=True))
-    legend = legend[: len(pattern.rules) + bool(pattern.add_blocks)]
+    legend = blocks.rule_legend(pattern)
     if data["pooled"] > 1:
         size = data["pooled"]
         legend.append(
