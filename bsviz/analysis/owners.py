@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bsviz.pattern import Pattern
+from bsviz.pattern.bounding import bands
 from bsviz.pattern.draws import realised_blocks
-from bsviz.pattern.indices import Mask, positions, slabs
+from bsviz.pattern.indices import Mask, positions
 from bsviz.pattern.layout import build_layout
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import Random
@@ -25,12 +26,12 @@ def owner_labels(pattern: Pattern) -> list[str]:
 
 def _touched(pattern: Pattern, rule: Rule, among: Mask) -> Mask:
     """`among` holds active blocks only, so a rule that allows one of them whole allows a pair."""
-    touched, index = np.zeros_like(among), positions(pattern.blocks)
+    touched = np.zeros(among.shape, bool)
     if isinstance(rule, Random):
         touched[*realised_blocks(pattern, rule).T] = True
     elif rule.unit == "blocks":
-        for rows in slabs(*among.shape):
-            touched[rows] = rule.allows(index[rows, None], index, pattern.blocks)
+        for band, bounds in bands(pattern, [rule], among):
+            touched[band] = bounds.surely_all
     else:
         return build_layout(pattern, (rule,), among=among).active
     return touched & among
@@ -41,6 +42,8 @@ def block_owners(pattern: Pattern) -> Owners:
     unowned = pattern.block_mask()
     owners = np.where(unowned, np.int8(len(pattern.rules)), np.int8(NOBODY))
     for index, rule in enumerate(pattern.rules):
+        if not unowned.any():
+            break
         touched = _touched(pattern, rule, unowned)
         owners[touched] = index
         unowned &= ~touched

@@ -1,15 +1,21 @@
 """Which blocks a `random` rule picks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bsviz.cache import SizedCache
+from bsviz.pattern.bounding import dense_columns
 from bsviz.pattern.hashing import pair_hash
-from bsviz.pattern.indices import Indices, positions, slabs
-from bsviz.pattern.layout import block_list, build_layout, dense_blocks
+from bsviz.pattern.indices import Indices, Mask, positions, slabs
+from bsviz.pattern.layout import block_list, build_layout, dense_blocks, refuse_before_drawing
+from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import Random
 from bsviz.pattern.spec import Spec
 
 _draws: SizedCache[Indices] = SizedCache(lambda blocks: blocks.nbytes, max_bytes=2**26)
+# A pattern's random rules all draw from the same blocks.
+_free: SizedCache[Mask] = SizedCache(lambda free: free.nbytes, max_bytes=0)
 
 
 def realised_blocks(spec: Spec, rule: Random) -> Indices:
@@ -24,18 +30,34 @@ def listed_blocks(spec: Spec) -> Indices:
     return np.concatenate([*drawn, block_list(spec.add_blocks)])
 
 
+def refuse_whatever_is_drawn(spec: Spec, rules: Sequence[Rule]) -> None:
+    saved = {rule: spec.saved_draw(rule) for rule in spec.rules if isinstance(rule, Random)}
+    if per_row := sum(rule.per_row for rule, blocks in saved.items() if blocks is None):
+        known = [block_list(blocks or ()) for blocks in (spec.add_blocks, *saved.values())]
+        refuse_before_drawing(spec, rules, np.concatenate(known), per_row)
+
+
 def draw(spec: Spec, rule: Random) -> Indices:
     return _draws.get(spec.draw_digest(rule), lambda: _draw(spec, rule))
 
 
+def _free_blocks(spec: Spec) -> Mask:
+    return _free.get(
+        spec.draw_digest(Random(per_row=0)),
+        lambda: ~build_layout(spec, spec.deterministic_rules).active & dense_blocks(spec),
+    )
+
+
 def _draw(spec: Spec, rule: Random) -> Indices:
-    count = min(rule.per_row, spec.blocks)
-    if count == 0:
+    if rule.per_row == 0:
         return block_list(())
-    free = dense_blocks(spec) & ~build_layout(spec, spec.deterministic_rules).active
-    index = positions(spec.blocks)
+    free, index, drawn = _free_blocks(spec), positions(spec.blocks), []
     for rows in slabs(spec.blocks, spec.blocks):
-        hashes = pair_hash(rule.seed, index[rows, None], index)
-        hashes[~free[rows]] = np.iinfo(np.uint32).max
-        free[rows] &= hashes <= np.partition(hashes, count - 1, axis=1)[:, [count - 1]]
-    return np.argwhere(free).astype(np.int32)
+        columns = dense_columns(spec, rows, spec.block_size)
+        hashes = pair_hash(rule.seed, index[rows, None], index[columns])
+        hashes[~free[rows, columns]] = np.iinfo(np.uint32).max
+        last = min(rule.per_row, hashes.shape[1]) - 1
+        chosen = free[rows, columns] & (hashes <= np.partition(hashes, last, axis=1)[:, [last]])
+        queries, keys = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
+        drawn.append(np.stack([index[rows][queries], index[columns][keys]], axis=1))
+    return np.concatenate(drawn)

@@ -1,6 +1,6 @@
 """Array types and index helpers shared by rules, masks and layouts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,18 @@ class Bounds(NamedTuple):
 
     maybe_some: Mask
     surely_all: Mask
+
+
+def same_run_bounds(run_of: Callable[[Indices], Indices], queries: Span, keys: Span) -> Bounds:
+    """For pairs that lie in one run, where `run_of` numbers consecutive runs."""
+    query_first, query_last, key_first, key_last = (
+        run_of(index).astype(np.int32)
+        for index in (queries.first, queries.last, keys.first, keys.last)
+    )
+    return Bounds(
+        (query_last >= key_first) & (key_last >= query_first),
+        (query_last == key_first) & (key_last == query_first),
+    )
 
 
 def positions(count: int) -> Indices:

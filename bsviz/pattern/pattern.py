@@ -126,6 +126,9 @@ class Pattern(Spec):
 
 def fresh_layout(spec: Spec) -> BlockLayout:
     rules = [rule for rule in spec.rules if not isinstance(rule, Random)]
+    # A large draw is slow. Rules other than scatter are laid out, and so refused, as it begins.
+    if any(rule.type == "scatter" for rule in rules):
+        draws.refuse_whatever_is_drawn(spec, rules)
     return build_layout(spec, rules, draws.listed_blocks(spec), block_list(spec.remove_blocks))
 
 

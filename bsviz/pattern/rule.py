@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict
 
+from bsviz.pattern.axes import Axis
 from bsviz.pattern.indices import Bounds, Indices, Mask, Span
 from bsviz.pattern.limits import MAX_RULE_NUMBER
 
@@ -42,12 +43,26 @@ class Rule(Frozen):
     type: str
     unit: Unit = "blocks"
 
+    @property
+    def axis(self) -> Axis | None:
+        """The one coordinate that decides a pair, if one does."""
+        return None
+
+    @property
+    def never_repeats(self) -> bool:
+        """For a token rule: it may touch any block, and gives each a mask of its own."""
+        return False
+
+    def parts(self) -> tuple["Rule", ...]:
+        """Rules that together allow the same pairs, along one axis each if that can be."""
+        return (self,)
+
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         """Indices are in this rule's unit, below `length`, and broadcast against each other."""
         raise NotImplementedError
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
-        """For a token rule: which blocks may hold an allowed pair, and which surely hold all."""
+        """Which squares may hold an allowed pair, and which surely hold only such pairs."""
         return Bounds(np.array(True), np.array(False))
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:

@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import Field, StrictStr, field_validator
 
 from bsviz.pattern import bits as bit_text
+from bsviz.pattern.axes import Axis
 from bsviz.pattern.hashing import pair_hash
-from bsviz.pattern.indices import Bounds, Indices, Mask, Span
+from bsviz.pattern.indices import Bounds, Indices, Mask, Span, same_run_bounds
 from bsviz.pattern.rule import Block, Count, Frozen, Integer, Offset, Probability, Rule, Seed, Size
 
 
@@ -36,6 +37,10 @@ class Dense(Rule):
 
     type: Literal["dense"] = "dense"
 
+    @property
+    def axis(self) -> Axis:
+        return "key"
+
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         return np.array(True)
 
@@ -49,6 +54,10 @@ class Window(Rule):
     type: Literal["window"] = "window"
     radius: Count
     dilation: Size = 1
+
+    @property
+    def axis(self) -> Axis:
+        return "distance"
 
     def _extent(self, length: int) -> int:
         return min(self.radius * self.dilation, length)
@@ -77,6 +86,10 @@ class Columns(Rule):
     offset: Offset = 0
     width: Size = 1
 
+    @property
+    def axis(self) -> Axis:
+        return "key"
+
     def _phase(self, key: Indices) -> Indices:
         return (key - self.offset) % self.stride
 
@@ -100,6 +113,10 @@ class Diagonals(Rule):
     type: Literal["diagonals"] = "diagonals"
     stride: Size
 
+    @property
+    def axis(self) -> Axis:
+        return "distance"
+
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         return query % self.stride == key % self.stride
 
@@ -117,6 +134,14 @@ class Global(Rule):
     type: Literal["global"] = "global"
     positions: tuple[Integer, ...]
     direction: Literal["both", "columns", "rows"] = "both"
+
+    @property
+    def axis(self) -> Axis | None:
+        return None if self.direction == "both" else "query" if self.direction == "rows" else "key"
+
+    def parts(self) -> tuple[Rule, ...]:
+        directions = ("rows", "columns") if self.direction == "both" else (self.direction,)
+        return tuple(self.model_copy(update={"direction": each}) for each in directions)
 
     def _listed(self, axis: str, length: int) -> Indices:
         """The sorted positions that this rule makes global along `axis`."""
@@ -162,9 +187,7 @@ class Chunks(Rule):
         return self._chunk(query) == self._chunk(key)
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
-        ahead = self._chunk(queries.last) - self._chunk(keys.first)
-        behind = self._chunk(keys.last) - self._chunk(queries.first)
-        return Bounds((ahead >= 0) & (behind >= 0), (ahead == 0) & (behind == 0))
+        return same_run_bounds(self._chunk, queries, keys)
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         return (queries.first - self.shift) % self.size, queries.first - keys.first
@@ -174,6 +197,10 @@ class Powers(Rule):
     """Keys at a distance of 0, 1, 2, 4, 8 and so on."""
 
     type: Literal["powers"] = "powers"
+
+    @property
+    def axis(self) -> Axis:
+        return "distance"
 
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         return _zero_or_power_of_two(abs(query - key))
@@ -235,22 +262,20 @@ class Neighborhood(Rule):
         across = abs(query % self.width - key % self.width)
         return np.maximum(down, across) <= self.radius
 
-    def _extents(self, span: Span) -> tuple[Indices, Indices]:
-        """The least and greatest (row, column) on the grid, stacked on a last axis."""
+    def _extents(self, span: Span) -> list[tuple[Indices, Indices]]:
+        """The least and greatest row on the grid, and the same for the column."""
         (top, left), (bottom, right) = divmod(span.first, self.width), divmod(span.last, self.width)
         wraps = top != bottom
-        return (
-            np.stack([top, np.where(wraps, 0, left)], -1),
-            np.stack([bottom, np.where(wraps, self.width - 1, right)], -1),
-        )
+        return [(top, bottom), (np.where(wraps, 0, left), np.where(wraps, self.width - 1, right))]
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
-        (query_low, query_high), (key_low, key_high) = self._extents(queries), self._extents(keys)
-        low, high = query_low - key_high, query_high - key_low
-        return Bounds(
-            np.maximum(low, -high).max(-1) <= self.radius,
-            np.maximum(high, -low).max(-1) <= self.radius,
-        )
+        some, every = np.array(True), np.array(True)
+        for (low, high), (key_low, key_high) in zip(
+            self._extents(queries), self._extents(keys), strict=True
+        ):
+            some = some & (low - self.radius <= key_high) & (key_low - self.radius <= high)
+            every = every & (high - self.radius <= key_low) & (key_high - self.radius <= low)
+        return Bounds(some, every)
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         return queries.first % self.width, queries.first - keys.first
@@ -268,7 +293,15 @@ class ExplicitMask(Rule):
         bit_text.decode(bits)
         return bits
 
+    @property
+    def never_repeats(self) -> bool:
+        return True
+
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
+        if query.shape[1:] == (1,) and key.ndim == 1 and 8 * len(key) > length:
+            # Whole rows unpack far faster than their bits are picked.
+            rows = np.unpackbits(bit_text.decode(self.bits)[query[:, 0]], axis=1)
+            return rows.view(bool).take(key, axis=1)
         return bit_text.decode(self.bits)[query, key >> 3] & (128 >> (key & 7)) != 0
 
 
@@ -297,6 +330,10 @@ class Scatter(Rule):
     unit: Literal["tokens"] = "tokens"
     density: Probability
     seed: Seed = 0
+
+    @property
+    def never_repeats(self) -> bool:
+        return self.density > 0
 
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         return pair_hash(self.seed, query, key) < int(self.density * 2**32)

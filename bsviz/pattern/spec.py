@@ -114,8 +114,13 @@ class Spec(Frozen):
     def document_lengths(self) -> tuple[int, ...]:
         return self.documents or (self.seq_len,)
 
+    @cached_property
+    def _document_ends(self) -> bytes:
+        # Not an array, which would break the comparison of two specs.
+        return np.cumsum(self.document_lengths[:-1], dtype=np.int32).tobytes()
+
     def document_of(self, tokens: Indices) -> Indices:
-        return np.searchsorted(np.cumsum(self.document_lengths[:-1]), tokens, "right")
+        return np.searchsorted(np.frombuffer(self._document_ends, np.int32), tokens, "right")
 
     def dense_allows(self, query: Indices, key: Indices) -> Mask:
         """What causality and documents alone allow, for token indices that broadcast."""

@@ -1,13 +1,16 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import bsviz
 import oracle
 from bsviz.analysis.work import empty_tokens
-from bsviz.pattern.pattern import layout_of
+from bsviz.pattern import bounding, draws, layout, limits
+from bsviz.pattern.pattern import fresh_layout, layout_of
 from bsviz_kernels.tiles import retile, transpose, unpack
 from specs import make, patterns, window
 
@@ -33,9 +36,11 @@ def assert_tiles_hold(tiles, mask):
 
 
 @settings(max_examples=1000)
-@given(patterns(longest=120))
-def test_the_layout_and_its_counts_agree_with_the_token_mask(pattern):
+@given(patterns(longest=120), st.sampled_from([1, 2, 5, 64]))
+def test_the_layout_and_its_counts_agree_with_the_token_mask(pattern, patch):
     mask, size = pattern.token_mask(), pattern.block_size
+    with mock.patch.object(bounding, "PATCH", patch):
+        assert_tiles_hold(fresh_layout(pattern).tiles(), mask)
     assert_tiles_hold(layout_of(pattern).tiles(), mask)
 
     def per_block(tokens):
@@ -79,10 +84,51 @@ def test_equal_masks_of_token_rules_are_stored_once():
 
 
 def test_token_rules_past_the_limit_are_refused():
-    with pytest.raises(bsviz.PatternError, match=r"4,294,967,296 token pairs.*limit"):
+    with pytest.raises(bsviz.PatternError, match=r"token pairs.*limit of 1,073,741,824"):
         bsviz.work(make(65_536, 128, {"type": "scatter", "density": 0.1}))
     with pytest.raises(bsviz.PatternError, match="Use the block mask"):
         make(65_536, 128).token_mask()
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"type": "diagonals", "unit": "tokens", "stride": stride} for stride in range(3, 67)],
+        [{"type": "neighborhood", "unit": "tokens", "width": 1001, "radius": 400}],
+        [{"type": "random", "per_row": 3}, {"type": "scatter", "density": 0.1}],
+    ],
+)
+def test_a_pattern_far_past_the_limit_is_refused_from_its_first_rows(rules):
+    with (
+        mock.patch.object(layout, "dense_bounds", wraps=layout.dense_bounds) as band,
+        mock.patch.object(draws, "draw") as draw,
+        pytest.raises(bsviz.PatternError, match="limit"),
+    ):
+        bsviz.work(make(2**20, 128, *rules))
+    assert (band.call_count, draw.call_count) == (1, 0)
+
+
+@settings(max_examples=300)
+@given(patterns(), st.sampled_from([1, 3]))
+def test_an_early_refusal_never_takes_a_pattern_that_just_fits(pattern, patch):
+    with mock.patch.object(bounding, "PATCH", patch):
+        draws.listed_blocks(pattern)
+        with mock.patch.object(layout, "_evaluate", wraps=layout._evaluate) as evaluate:
+            fresh_layout(pattern)
+        _, rules, samples = evaluate.call_args.args
+        needed = len(samples.keys) * pattern.block_size**2 * max(1, len(rules))
+        with mock.patch.object(limits, "MAX_EVALUATED_PAIRS", needed):
+            fresh_layout(pattern)
+        with (
+            mock.patch.object(limits, "MAX_EVALUATED_PAIRS", needed - 1),
+            pytest.raises(bsviz.PatternError, match="limit"),
+        ):
+            fresh_layout(pattern)
+
+
+def test_blocks_that_a_draw_fills_do_not_count_toward_the_limit():
+    rules = {"type": "scatter", "density": 0.1}, {"type": "random", "per_row": 512}
+    assert bsviz.work(make(65_536, 128, *rules)).density == 1
 
 
 def test_one_more_block_among_a_million_is_counted():

@@ -1,0 +1,120 @@
+"""What rules say of whole blocks, without a pass over the grid for each rule."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from bsviz.pattern import axes
+from bsviz.pattern.indices import Bounds, Indices, Mask, Span, positions, same_run_bounds
+from bsviz.pattern.rule import Rule
+from bsviz.pattern.spec import Spec
+
+# Blocks along the side of a patch. A rule that allows all or none of a patch is not asked further.
+PATCH = 64
+
+
+def span_of(spec: Spec, blocks: Indices, side: int = 1) -> Span:
+    return Span(blocks * spec.block_size, side * spec.block_size)
+
+
+def _bounds(spec: Spec, rule: Rule, queries: Indices, keys: Indices, side: int = 1) -> Bounds:
+    """For the squares of side × side blocks that begin at these blocks."""
+    if rule.unit == "tokens":
+        return rule.bounds(span_of(spec, queries, side), span_of(spec, keys, side), spec.seq_len)
+    if side > 1:
+        return rule.bounds(Span(queries, side), Span(keys, side), spec.blocks)
+    allowed = rule.allows(queries, keys, spec.blocks)
+    return Bounds(allowed, allowed)
+
+
+def dense_bounds(spec: Spec, queries: Span, keys: Span) -> Bounds:
+    """Exact: which squares hold a dense pair, and which hold nothing else."""
+    some = np.array(True)
+    every = (queries.last < spec.seq_len) & (keys.last < spec.seq_len)
+    if spec.causal:
+        some, every = keys.first <= queries.last, every & (keys.last <= queries.first)
+    if spec.documents:
+        together = same_run_bounds(spec.document_of, queries, keys)
+        some, every = some & together.maybe_some, every & together.surely_all
+    return Bounds(some, every)
+
+
+def dense_columns(spec: Spec, rows: slice, size: int) -> slice:
+    """The run of key squares that holds every dense pair of these rows, for squares of that size."""
+    keys = Span(positions(-(-spec.seq_len // size)) * size, size)
+    queries = keys.first[rows]
+    is_dense = dense_bounds(spec, Span(queries[:1], len(queries) * size), keys).maybe_some
+    found = np.flatnonzero(np.broadcast_to(is_dense, keys.first.shape))
+    return slice(int(found[0]), int(found[-1]) + 1)
+
+
+def _nothing(*shape: int) -> Bounds:
+    return Bounds(np.zeros(shape, bool), np.zeros(shape, bool))
+
+
+def _join(total: Bounds, more: Iterable[Mask]) -> None:
+    for known, added in zip(total, more, strict=True):
+        known |= added
+
+
+def _join_patches(total: Bounds, chosen: Mask, more: Bounds) -> None:
+    """`total` is [rows, patches, PATCH], and `more` has the chosen patches side by side."""
+    for known, added in zip(total, more, strict=True):
+        if added.ndim:
+            known[:, chosen] |= added.reshape(len(known), -1, PATCH)
+        elif added:
+            known[:, chosen] = True
+
+
+def patch_bounds(spec: Spec, rule: Rule) -> Bounds:
+    """[patches, patches]"""
+    corners = positions(spec.blocks)[::PATCH]
+    bounds = _nothing(len(corners), len(corners))
+    _join(bounds, _bounds(spec, rule, corners[:, None], corners, PATCH))
+    return bounds
+
+
+def _grids(spec: Spec, rules: list[Rule]) -> list[list[Mask]]:
+    """The joint bounds of the rules along each axis, as [blocks, blocks] views."""
+    lines: dict[axes.Axis, Bounds] = {}
+    for rule in rules:
+        if rule.axis:
+            queries, keys = axes.line(rule.axis, spec.blocks)
+            total = lines.setdefault(rule.axis, _nothing(len(keys)))
+            _join(total, _bounds(spec, rule, queries, keys))
+    return [[axes.as_grid(axis, side, spec.blocks) for side in lines[axis]] for axis in lines]
+
+
+def bands(
+    spec: Spec, rules: Iterable[Rule], wanted: Mask
+) -> Iterator[tuple[tuple[slice, slice], Bounds]]:
+    """The rows and columns of each band with a wanted block, and the rules' joint bounds there.
+
+    The last band comes first: under causality it is the longest, and meets a limit soonest.
+    """
+    parts = [part for rule in dict.fromkeys(rules) for part in rule.parts()]
+    grids, patches = _grids(spec, parts), -(-spec.blocks // PATCH)
+    rough = {rule: patch_bounds(spec, rule) for rule in parts if not rule.axis}
+    filled = np.zeros((patches, patches), bool)
+    for bounds in rough.values():
+        filled |= bounds.surely_all
+    index = np.minimum(positions(patches * PATCH), spec.blocks - 1).reshape(patches, PATCH)
+
+    for band in reversed(range(patches)):
+        run = dense_columns(spec, slice(band, band + 1), PATCH * spec.block_size)
+        rows = slice(band * PATCH, (band + 1) * PATCH)
+        columns = slice(run.start * PATCH, run.stop * PATCH)
+        if not wanted[rows, columns].any():
+            continue
+        height, width = wanted[rows, columns].shape
+        queries, keys = index[band, :height, None], index[run]
+        total = _nothing(height, *keys.shape)
+        for side in total:
+            side[:, filled[band, run]] = True
+        for rule, bounds in rough.items():
+            if (mixed := bounds.maybe_some[band, run] & ~filled[band, run]).any():
+                _join_patches(total, mixed, _bounds(spec, rule, queries, keys[mixed].ravel()))
+        total = Bounds(*(side.reshape(height, -1)[:, :width] for side in total))
+        for grid in grids:
+            _join(total, (side[rows, columns] for side in grid))
+        yield (rows, columns), total
