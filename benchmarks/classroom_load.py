@@ -1,8 +1,8 @@
 """A class on one server: python benchmarks/classroom_load.py [SECONDS]
 
 Starts the app on loopback. Each visitor speaks Streamlit's own protocol and changes the window's
-radius every two seconds, always to a pattern that no one has had, so no cache helps. Three more
-keep the job queues busy. Linux only, since it reads the server's memory from /proc.
+radius or dilation every two seconds, always to a pattern that no one has had, so no cache helps.
+Three more keep the job queues busy. Linux only, since it reads the server's memory from /proc.
 """
 
 import asyncio
@@ -90,10 +90,9 @@ async def visit(address: str, number: int, page: str, end: float, tally: Tally) 
         while time.monotonic() < end:
             edit, due = edit + 1, max(due + SECONDS_BETWEEN_EDITS, time.monotonic())
             await asyncio.sleep(due - time.monotonic())
-            if edit % MOST_RADIUS == 0:
-                await visitor.rerun("rule_0_window_dilation", double_value=1 + edit // MOST_RADIUS)
-            start = time.monotonic()
-            await visitor.rerun("rule_0_window_radius", double_value=edit % MOST_RADIUS)
+            start, (lap, radius) = time.monotonic(), divmod(edit, MOST_RADIUS)
+            name, value = ("radius", radius) if radius else ("dilation", 1 + lap)
+            await visitor.rerun(f"rule_0_window_{name}", double_value=value)
             if page in JOBS:
                 await visitor.rerun(JOBS[page], trigger_value=True)
                 tally.jobs += 1

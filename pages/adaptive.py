@@ -17,7 +17,9 @@ from bsviz.ui import (
 PASSAGES, SHUFFLED, MODEL = SOURCES = ["Topics in passages", "Topics shuffled", "A model's head"]
 pattern = state.pattern()
 widgets.heading(
-    "Adaptive", "A fixed pattern guesses where attention will fall. These look at Q and K first."
+    "Adaptive",
+    "A fixed pattern guesses where attention will fall. These look at the queries and keys, Q and K, "
+    "first.",
 )
 with st.container(horizontal=True, vertical_alignment="bottom"):
     source = st.selectbox(
@@ -55,3 +57,9 @@ if wanted:
     running.start("selection", "bsviz.quality.adaptive:on_model", small, *settings, queue=queue)
 if found := running.latest("selection", small, *settings):
     adaptive_view.show(found[1])
+else:
+    st.info(
+        "Press **Run** to take Q and K from that head as the model reads the text. The first run "
+        "downloads the model, a few hundred MB.",
+        icon=":material/menu_book:",
+    )

@@ -6,17 +6,15 @@ from bsviz.compute import summaries
 from bsviz.pattern import PRESETS, preset
 from bsviz.ui import pins, results, shell, widgets
 
-COLUMNS = 4
 widgets.heading(
     "Gallery",
     "An **exact** pattern allows the pairs that its source defines. An **analogue** keeps the idea, "
-    "and its card says what differs. Paler blocks are partial.",
+    "and its card says what differs. Fainter blocks are partial.",
 )
-for index, (name, found) in enumerate(PRESETS.items()):
-    if index % COLUMNS == 0:
-        columns = st.columns(COLUMNS)
+cards = st.container(key="cards")
+for name, found in PRESETS.items():
     pattern = preset(name)
-    with columns[index % COLUMNS].container(border=True, height="stretch", gap="xsmall"):
+    with cards.container(border=True, height="stretch", gap="xsmall"):
         st.image(results.thumbnail(pattern), width="stretch")
         badge = f":{'green' if found.fidelity == 'exact' else 'orange'}-badge[{found.fidelity}]"
         st.markdown(f"**{found.title}** {badge}  \n{found.idea}")

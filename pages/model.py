@@ -27,8 +27,12 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
         persist_state="session",
         width=160,
     )
-    wanted = st.button("Run", type="primary", icon=":material/play_arrow:", key="read")
-original = state.pattern() if kind == "Your pattern" else state.stack()
+    original = state.pattern() if kind == "Your pattern" else state.stack()
+    patterns = [original] if isinstance(original, Pattern) else original.distinct
+    looks_ahead = not all(each.causal for each in patterns)
+    wanted = st.button(
+        "Run", type="primary", icon=":material/play_arrow:", key="read", disabled=looks_ahead
+    )
 source = results.small(original, longest, model_view.MOST_BLOCKS)
 with st.container():
     if isinstance(original, Pattern) and isinstance(source, Pattern):
@@ -39,6 +43,16 @@ with st.container():
         )
 text = model_view.text()
 
+if looks_ahead:
+    mend = (
+        "Turn on **Causal** in the sidebar."
+        if isinstance(original, Pattern)
+        else "On the Stack page, choose a causal preset or replace its bidirectional patterns."
+    )
+    st.info(
+        f"{kind} is not causal, so the model would read the tokens that it is to predict. {mend}"
+    )
+    st.stop()
 if wanted:
     running.start(
         "quality", "bsviz.quality.language:measure_quality", source, name, text, queue=queue

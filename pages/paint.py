@@ -12,7 +12,7 @@ figures = side.container()
 side.caption(
     "**Keyboard:** arrows move, Space paints, Shift+arrow carries a block's state along, Ctrl+Z and "
     "Ctrl+Y undo and redo, + and − zoom. **Mouse:** Ctrl+wheel zooms, and the right button pans. "
-    "Paler blocks are partial."
+    "Fainter blocks are partial."
 )
 
 

@@ -8,15 +8,8 @@ from bsviz.ui import running, speed_view, state, widgets
 
 pattern = state.pattern()
 widgets.heading("Speed", "Fewer pairs do not always mean less time. Where does the speedup go?")
-experiment = st.segmented_control(
-    "Experiment",
-    list(EXPERIMENT_TITLES),
-    default=BREAKDOWN,
-    required=True,
-    format_func=EXPERIMENT_TITLES.__getitem__,
-    key="experiment",
-    label_visibility="collapsed",
-    persist_state="session",
+experiment = widgets.choice(
+    "Experiment", list(EXPERIMENT_TITLES), "experiment", EXPERIMENT_TITLES.__getitem__
 )
 with st.container():
     machine = running.machine()

@@ -68,4 +68,5 @@ if found:
     with hops:
         widgets.plot(quality.accuracy_by_hops(training.by_hops), "by_hops")
     widgets.plot(quality.learning_curves(training), "curves")
-    st.caption(widgets.plain(f"Both models took {training.seconds:.0f} s on {training.device}."))
+    took = widgets.plain(f"Both models took {training.seconds:.0f} s on {training.device}.")
+    st.caption(f"{widgets.LOSS_HELP} {took}")

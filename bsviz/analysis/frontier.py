@@ -15,6 +15,7 @@ from bsviz.pattern import PRESETS, Pattern, preset
 from bsviz.pattern import rules as r
 from bsviz.pattern.rule import Rule
 from bsviz.progress import Report, silent, within
+from bsviz.wording import counted
 
 MAX_BLOCKS = 1024
 
@@ -72,7 +73,7 @@ def _companions(blocks: int, causal: bool) -> Iterator[tuple[str, list[Rule]]]:
         yield f"diagonals every {stride}", [r.Diagonals(stride=stride)]
         yield f"chunks of {stride}", [r.Chunks(size=stride)]
         if (steps := min(stride, blocks // stride // 2)) >= 1:
-            yield f"{steps} steps of {stride}", [r.Window(radius=steps, dilation=stride)]
+            yield f"{counted(steps, 'step')} of {stride}", [r.Window(radius=steps, dilation=stride)]
 
 
 def _measure(pattern: Pattern, layers: int) -> Candidate:

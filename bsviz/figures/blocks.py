@@ -31,7 +31,7 @@ _MOST_MARKS = 4096
 def picture(
     owners: Owners, colours: list[str], most_pixels: int = MOST_PIXELS, partial: Mask | None = None
 ) -> Image.Image:
-    """A pixel that stands for several entries is the paler, the fewer of them are on."""
+    """A pixel that stands for several entries is the fainter, the fewer of them are on."""
     size, on = cell_size(max(owners.shape), most_pixels), owners != NOBODY
     # Read as unsigned, NOBODY is the largest value, so the earliest rule wins a pixel.
     first = pool(np.minimum, owners.view(np.uint8), size)
@@ -56,7 +56,7 @@ def data_url(image: Image.Image) -> str:
 
 
 def pattern_png(pattern: Pattern, owners: Owners, pixels: int = 1024) -> bytes:
-    """About `pixels` wide, with every block a whole number of pixels and partial ones paler."""
+    """About `pixels` wide, with every block a whole number of pixels and partial ones fainter."""
     partial = layout_of(pattern).partial
     image = picture(owners, style.owner_colours(len(pattern.rules)), pixels, partial)
     side = image.width * max(1, round(pixels / image.width))

@@ -13,7 +13,7 @@ _PAIR = "Query near %{y:,.0f}, key near %{x:,.0f}<br>"
 
 def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> Chart:
     """Pairs that are joined within `layers` are coloured by hops; the others are greyed."""
-    figure = style.matrix("token", range(seq_len), range(seq_len), 540)
+    figure = style.matrix("token", range(seq_len), range(seq_len), 600)
     size, worst = hops.tokens_per_cell, hops.worst
     cells: dict[str, Any] = {"x0": (size - 1) / 2, "y0": (size - 1) / 2, "dx": size, "dy": size}
     values = worst.astype(np.float32)
@@ -27,8 +27,9 @@ def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> Chart:
     bar = {
         "title": "Hops",
         "thickness": 12,
-        "len": 0.7,
-        "y": 0.6,
+        "len": 0.75,
+        "y": 1,
+        "yanchor": "top",
         "dtick": 1 if most <= 10 else None,
     }
     scale = {"colorscale": style.SEQUENTIAL, "zmin": 0.5, "zmax": most + 0.5, "colorbar": bar}

@@ -25,6 +25,11 @@ def _scores(outcomes: list[Outcome]) -> None:
         "counted. *Mass kept* is the share of dense attention's weights on allowed pairs. "
         "*Operator change* is how far the output moves, relative to its size; less is better."
     )
+    st.caption(
+        "*Top-k* scores each block by its mean query and mean key, and keeps a row's best. *LSH* "
+        "(locality-sensitive hashing) groups tokens by the nearest of some random directions, and "
+        "*k-means* by the nearest of some fitted centres; both then sort the tokens by group."
+    )
 
 
 def _one(chosen: Outcome) -> None:

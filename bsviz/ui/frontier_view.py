@@ -56,4 +56,5 @@ def show(search: Search) -> None:
         strict=True,
     ):
         column.subheader(title, anchor=False)
-        column.dataframe([_row(each) for each in rows], hide_index=True)
+        counts = {"Active blocks": st.column_config.NumberColumn("Blocks", format="%,d")}
+        column.dataframe([_row(each) for each in rows], hide_index=True, column_config=counts)

@@ -10,7 +10,6 @@ from bsviz.course.visuals import Visual
 from bsviz.jobs.desk import Queue
 from bsviz.ui import shell, waiting, widgets
 
-_SQUARE_WIDTH = 520
 _PRESENT = "bsviz.course.present:present"
 
 
@@ -89,8 +88,7 @@ def _draw(visual: Visual, key: str) -> None:
     if isinstance(visual, str):
         st.html(visual)
     else:
-        is_square = "scaleanchor" in visual.layout["yaxis"]
-        widgets.plot(visual, key, width=_SQUARE_WIDTH if is_square else "stretch")
+        widgets.plot(visual, key)
 
 
 def _predict(shown: Shown, here: Place) -> bool:

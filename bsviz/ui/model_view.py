@@ -69,7 +69,10 @@ def show(found: Quality) -> None:
     )
     st.subheader("Loss along the text", anchor=False)
     widgets.plot(figures.loss_along_text(found), "losses")
-    st.caption(f"Each point is the mean of up to {figures.SMOOTHED_TOKENS} tokens that end there.")
+    st.caption(
+        f"{widgets.LOSS_HELP} Each point is the mean of up to {figures.SMOOTHED_TOKENS} tokens that "
+        "end there."
+    )
     _attention(found)
     _sink(found)
 

@@ -33,8 +33,9 @@ def _unpin(pattern: Pattern) -> None:
 
 
 def pictures() -> None:
-    for letter, column, pattern in zip(LETTERS, st.columns(len(LETTERS)), pinned(), strict=False):
-        with column.container(border=True, height="stretch"):
+    cards = st.container(key="pin_cards")
+    for letter, pattern in zip(LETTERS, pinned(), strict=False):
+        with cards.container(border=True, height="stretch"):
             st.image(results.thumbnail(pattern), width="stretch")
             st.markdown(f"**{letter}** {widgets.plain(pattern.name or 'Unnamed pattern')}")
             st.caption(summaries.pattern_size(pattern))

@@ -87,7 +87,7 @@ def _query(source: Pattern | Stack) -> int:
 def _field(source: Pattern | Stack) -> None:
     st.caption(
         "A query's *receptive field* is every token that it can depend on. Each row adds layers, and "
-        "the red line is the query. A paler cell is only partly known."
+        "the red line is the query. A fainter cell is only partly known."
     )
     query = _query(source)
     field = waiting.result("field", "bsviz.analysis.trace:receptive_field", source, query)

@@ -13,7 +13,7 @@ from bsviz.pattern import Pattern
 from bsviz.pattern.messages import shown
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import RULE_TYPES
-from bsviz.ui import state
+from bsviz.ui import state, widgets
 
 # What a new rule starts with. A `mask` rule comes from a file, so it is not offered.
 STARTING_FIELDS: dict[str, dict[str, Any]] = {
@@ -91,30 +91,28 @@ def _field(rule: Rule, index: int, name: str) -> None:
         st.number_input(label, step=1, **binding)
 
 
+def _editor(rule: Rule, index: int) -> None:
+    st.caption(inspect.getdoc(RULE_TYPES[rule.type]))
+    names = [name for name in type(rule).model_fields if name not in _HIDDEN_FIELDS]
+    for first in range(0, len(names), _FIELDS_A_ROW):
+        with st.container(horizontal=True, wrap=False):
+            for name in names[first : first + _FIELDS_A_ROW]:
+                _field(rule, index, name)
+    with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+        if rule.type not in ("dense", "mask", "random", "scatter"):
+            _field(rule, index, "unit")
+        st.button(
+            "Remove",
+            key=f"remove_rule_{index}",
+            icon=":material/delete:",
+            on_click=_remove,
+            args=(rule, index),
+        )
+
+
 def _rule(rule: Rule, index: int) -> None:
-    swatch = f':color[■]{{foreground="{rule_colour(index)}"}}'
-    title, key = f"{swatch} #{index} **{rule.type}**", _open_key(index)
-    # A closed rule sends nothing, since the sidebar is most of a rerun.
-    box = st.expander(title, st.session_state.get(key, index == 0), key=key, on_change="rerun")
-    if not box.open:
-        return
-    with box:
-        st.caption(inspect.getdoc(RULE_TYPES[rule.type]))
-        names = [name for name in type(rule).model_fields if name not in _HIDDEN_FIELDS]
-        for first in range(0, len(names), _FIELDS_A_ROW):
-            with st.container(horizontal=True, wrap=False):
-                for name in names[first : first + _FIELDS_A_ROW]:
-                    _field(rule, index, name)
-        with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
-            if rule.type not in ("dense", "mask", "random", "scatter"):
-                _field(rule, index, "unit")
-            st.button(
-                "Remove",
-                key=f"remove_rule_{index}",
-                icon=":material/delete:",
-                on_click=_remove,
-                args=(rule, index),
-            )
+    title = f':color[■]{{foreground="{rule_colour(index)}"}} #{index} **{rule.type}**'
+    widgets.lazy_expander(title, _open_key(index), lambda: _editor(rule, index), index == 0)
 
 
 def show(pattern: Pattern) -> None:

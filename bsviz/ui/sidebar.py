@@ -8,7 +8,7 @@ from bsviz.formats import deepspeed
 from bsviz.formats.exports import file_stem
 from bsviz.pattern import PRESETS, Pattern, editing, preset
 from bsviz.pattern.presets import preset_of
-from bsviz.ui import rule_editor, state, upload
+from bsviz.ui import rule_editor, state, upload, widgets
 
 
 def _field(name: str) -> dict[str, Any]:
@@ -36,6 +36,17 @@ def _resized(seq_len: int | None = None, block_size: int | None = None) -> Patte
     if note:
         state.note(f"{note} Undo brings back what you had.")
     return resized
+
+
+def _name_and_documents() -> None:
+    st.text_input("Name", **_field("name"))
+    st.text_input(
+        "Documents",
+        placeholder="1000, 3096",
+        help="The lengths of packed documents, in tokens and with no thousands separators. "
+        "Attention never crosses between them.",
+        **state.bound("documents", rule_editor.listed(state.pattern().documents), _with_documents),
+    )
 
 
 def show() -> None:
@@ -70,15 +81,7 @@ def show() -> None:
 
     rule_editor.show(pattern)
 
-    with st.expander("Name and documents"):
-        st.text_input("Name", **_field("name"))
-        st.text_input(
-            "Documents",
-            placeholder="1000, 3096",
-            help="The lengths of packed documents, in tokens and with no thousands separators. "
-            "Attention never crosses between them.",
-            **state.bound("documents", rule_editor.listed(pattern.documents), _with_documents),
-        )
+    widgets.lazy_expander("Name and documents", "naming_open", _name_and_documents)
     with st.container(horizontal=True, wrap=False):
         # Never disabled: a stroke on the canvas does not redraw the sidebar.
         st.button("Undo", "undo", on_click=history.undo, icon=":material/undo:", width="stretch")
@@ -92,5 +95,4 @@ def show() -> None:
         icon=":material/download:",
         width="stretch",
     )
-    with st.expander("Upload", icon=":material/upload:"):
-        upload.show()
+    widgets.lazy_expander("Upload", "uploader_open", upload.show, icon=":material/upload:")

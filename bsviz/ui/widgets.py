@@ -12,7 +12,7 @@ import streamlit as st
 from bsviz.analysis.reach import Reach
 from bsviz.figures.chart import Chart
 
-_PHONE_HEIGHT = 390
+LOSS_HELP = "*Loss* is −ln of the probability given to the right answer, in *nats*; 0 is perfect."
 DIAMETER_HELP = (
     "The most layers that any token needs before it can depend on another. "
     "∞ means that some pair is never joined, however many layers there are."
@@ -40,12 +40,16 @@ def heading(title: str, question: str) -> None:
 def plot(figure: Chart, key: str, **options: Any) -> Any:
     hidden = ["select2d", "lasso2d", "zoomIn2d", "zoomOut2d", "autoScale2d"]
     config = {"displaylogo": False, "modeBarButtonsToRemove": hidden}
-    # A square chart is only as tall as a phone is wide, and would leave the rest of its height blank.
-    if "scaleanchor" in figure.layout["yaxis"] and "Mobi" in st.context.headers.get(
-        "User-Agent", ""
-    ):
-        figure = copy.copy(figure).update_layout(height=min(figure.layout["height"], _PHONE_HEIGHT))
-    return st.plotly_chart(figure.finished(), key=key, config=config, **options)
+    if "Mobi" in st.context.headers.get("User-Agent", ""):
+        # A finger that drags across a chart means to scroll the page.
+        figure = copy.copy(figure).update_layout(dragmode=False)
+    if "scaleanchor" not in figure.layout["yaxis"]:
+        return st.plotly_chart(figure.finished(), key=key, config=config, **options)
+    # shell.html makes the container as tall as it is wide, so a narrow one leaves no blank below.
+    with st.container(key=f"square_{key}", width=figure.layout["height"]):
+        return st.plotly_chart(
+            figure.finished(), height="stretch", key=key, config=config, **options
+        )
 
 
 def diameter_label(reach: Reach) -> str:
@@ -58,13 +62,26 @@ def mean_hops_label(reach: Reach) -> str:
     return "–" if reach.mean_hops is None else f"{reach.mean_hops:.2f}"
 
 
-def choice(label: str, options: list[str], key: str) -> str:
+def lazy_expander(
+    label: str, key: str, draw: Callable[[], None], is_open: bool = False, icon: str | None = None
+) -> None:
+    """Sends nothing while it is closed, since the sidebar is most of a rerun."""
+    box = st.expander(
+        label, st.session_state.get(key, is_open), key=key, icon=icon, on_change="rerun"
+    )
+    if box.open:
+        with box:
+            draw()
+
+
+def choice(label: str, options: list[str], key: str, title: Callable[[str], str] = str) -> str:
     """Like tabs, but only the chosen view is computed."""
     return st.segmented_control(
         label,
         options,
         default=options[0],
         required=True,
+        format_func=title,
         key=key,
         label_visibility="collapsed",
         persist_state="session",

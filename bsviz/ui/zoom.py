@@ -5,7 +5,7 @@ import streamlit as st
 from bsviz import wording
 from bsviz.analysis.owners import block_detail
 from bsviz.pattern import Pattern
-from bsviz.ui import grid
+from bsviz.ui import grid, widgets
 
 _KEYS = ("zoom_query", "zoom_key")
 
@@ -31,8 +31,7 @@ def tokens(pattern: Pattern) -> None:
     chosen = _chosen(pattern)
     with st.container(horizontal=True, wrap=False):
         for label, key, value in zip(("Query block", "Key block"), _KEYS, chosen, strict=True):
-            st.session_state[key] = value
-            st.number_input(label, min_value=0, key=key, persist_state="session")
+            widgets.index_input(label, key, pattern.blocks, value)
     detail = block_detail(pattern, *chosen)
     allowed, area = detail.allowed_pairs, pattern.block_size**2
     if allowed == 0:

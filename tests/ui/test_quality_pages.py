@@ -39,7 +39,11 @@ def test_a_model_reads_the_visitor_s_text():
     app.text_area(key="text").set_value("Too short.")
     assert "only 3 tokens" in shown_text(app.button(key="read").click().run().error)
     app.toggle(key="causal").set_value(False).run()
-    assert "not causal" in shown_text(app.button(key="read").click().run().error)
+    assert app.button(key="read").disabled
+    assert "Turn on **Causal**" in shown_text(app.info)
+    assert "On the Stack page" in shown_text(
+        app.selectbox(key="attend_by").select("Your stack").run().info
+    )
 
     visit(app, "adaptive").selectbox(key="qk_source").select("A model's head").run()
     app.text_area(key="text").set_value("")

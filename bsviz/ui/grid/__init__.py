@@ -49,10 +49,10 @@ def of_blocks(
     if data["pooled"] > 1:
         size = data["pooled"]
         legend.append(
-            (f"paler: of a pixel's {size}×{size} blocks, some are off or partial", style.MUTED)
+            (f"fainter: of a pixel's {size}×{size} blocks, some are off or partial", style.MUTED)
         )
     elif len(layout.partial_blocks):
-        legend.append(("paler: partial block", style.MUTED))
+        legend.append(("fainter: partial block", style.MUTED))
 
     def picked() -> None:
         if block := st.session_state[key].get("picked"):
