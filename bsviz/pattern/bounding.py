@@ -39,11 +39,11 @@ def dense_bounds(spec: Spec, queries: Span, keys: Span) -> Bounds:
     return Bounds(some, every)
 
 
-def dense_columns(spec: Spec, rows: slice, size: int) -> slice:
-    """The run of key squares that holds every dense pair of these rows, for squares of that size."""
-    keys = Span(positions(-(-spec.seq_len // size)) * size, size)
-    queries = keys.first[rows]
-    is_dense = dense_bounds(spec, Span(queries[:1], len(queries) * size), keys).maybe_some
+def dense_columns(spec: Spec, queries: Span) -> slice:
+    """The run of key squares, of the queries' size, that holds all of their dense pairs."""
+    keys = Span(positions(-(-spec.seq_len // queries.size)) * queries.size, queries.size)
+    first, last = queries.first.min(), int(queries.last.max())
+    is_dense = dense_bounds(spec, Span(np.array([first]), last + 1 - int(first)), keys).maybe_some
     found = np.flatnonzero(np.broadcast_to(is_dense, keys.first.shape))
     return slice(int(found[0]), int(found[-1]) + 1)
 
@@ -101,7 +101,7 @@ def bands(
     index = np.minimum(positions(patches * PATCH), spec.blocks - 1).reshape(patches, PATCH)
 
     for band in reversed(range(patches)):
-        run = dense_columns(spec, slice(band, band + 1), PATCH * spec.block_size)
+        run = dense_columns(spec, span_of(spec, index[band, :1], PATCH))
         rows = slice(band * PATCH, (band + 1) * PATCH)
         columns = slice(run.start * PATCH, run.stop * PATCH)
         if not wanted[rows, columns].any():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bsviz.cache import SizedCache
-from bsviz.pattern.bounding import dense_columns
+from bsviz.pattern.bounding import dense_columns, span_of
 from bsviz.pattern.hashing import pair_hash
 from bsviz.pattern.indices import Indices, Mask, positions, slabs
 from bsviz.pattern.layout import block_list, build_layout, dense_blocks, refuse_before_drawing
@@ -14,7 +14,7 @@ from bsviz.pattern.rules import Random
 from bsviz.pattern.spec import Spec
 
 _draws: SizedCache[Indices] = SizedCache(lambda blocks: blocks.nbytes, max_bytes=2**26)
-# A pattern's random rules all draw from the same blocks.
+# A pattern's random rules all draw from the same blocks, so the newest pattern's are kept.
 _free: SizedCache[Mask] = SizedCache(lambda free: free.nbytes, max_bytes=0)
 
 
@@ -53,7 +53,7 @@ def _draw(spec: Spec, rule: Random) -> Indices:
         return block_list(())
     free, index, drawn = _free_blocks(spec), positions(spec.blocks), []
     for rows in slabs(spec.blocks, spec.blocks):
-        columns = dense_columns(spec, rows, spec.block_size)
+        columns = dense_columns(spec, span_of(spec, index[rows]))
         hashes = pair_hash(rule.seed, index[rows, None], index[columns])
         hashes[~free[rows, columns]] = np.iinfo(np.uint32).max
         last = min(rule.per_row, hashes.shape[1]) - 1

@@ -94,7 +94,10 @@ def _axis_traits(spec: Spec, rules: list[Rule], blocks: Undecided) -> Iterator[T
         queries, keys = axes.line(axis, spec.blocks)
         along = (_rule_traits(spec, rule, queries, keys) for rule in rules if rule.axis == axis)
         kinds, _ = _numbered((trait for traits in along for trait in traits), len(keys))
-        yield axes.at_blocks(axis, kinds.astype(np.int32), *blocks[:2]) * ~blocks.whole
+        yield (
+            axes.at_blocks(axis, kinds.astype(np.int32), blocks.queries, blocks.keys)
+            * ~blocks.whole
+        )
 
 
 def kinds_of(spec: Spec, token_rules: Sequence[Rule], blocks: Undecided) -> tuple[Indices, int]:

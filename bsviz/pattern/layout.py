@@ -7,17 +7,13 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from bsviz.errors import PatternError
-from bsviz.pattern import limits
 from bsviz.pattern.bounding import bands, dense_bounds, dense_columns, span_of
 from bsviz.pattern.indices import Indices, Mask, Span, positions, slabs
-from bsviz.pattern.kinds import Undecided, kinds_of, most_kinds, refuse_above
+from bsviz.pattern.kinds import Undecided, kinds_of
 from bsviz.pattern.rule import Block, Rule
 from bsviz.pattern.spec import Spec
+from bsviz.pattern.tally import Tally
 from bsviz_kernels.tiles import FULL, PackedMasks, Tiles, distinct_masks, pack, pairs_in
-
-# The kinds so far are counted whenever the undecided blocks have grown eightfold, while that is cheap.
-_RECOUNT_FACTOR, _MOST_RECOUNTED = 8, 2**20
 
 
 class State(IntEnum):
@@ -74,9 +70,8 @@ def dense_blocks(spec: Spec, rows: slice = slice(None), size: int | None = None)
     keys = positions(-(-spec.seq_len // size)) * size
     queries = keys[rows, None]
     dense = np.zeros((len(queries), len(keys)), bool)
-    first = rows.indices(len(keys))[0]
     for some in slabs(*dense.shape):
-        run = dense_columns(spec, slice(first + some.start, first + some.stop), size)
+        run = dense_columns(spec, Span(queries[some], size))
         bounds = dense_bounds(spec, Span(queries[some], size), Span(keys[run], size))
         dense[some, run] = bounds.maybe_some
     return dense
@@ -100,11 +95,13 @@ def build_layout(
     wanted = ~_grid_of(spec, removed)
     if among is not None:
         wanted &= among
-    states, undecided = _bound(spec, rules, _grid_of(spec, added), wanted)
-    kind_of_block, count = kinds_of(spec, _token_rules(rules), undecided)
+    tally = Tally(spec, rules)
+    states = _bound(spec, rules, _grid_of(spec, added), wanted, tally)
+    undecided, token_rules = tally.blocks, tally.token_rules
+    kind_of_block, count = kinds_of(spec, token_rules, undecided)
     samples = np.empty(count, np.intp)
     samples[kind_of_block] = np.arange(len(kind_of_block))
-    masks = _evaluate(spec, _token_rules(rules), undecided.among(samples))
+    masks = _evaluate(spec, token_rules, undecided.among(samples))
 
     pairs = pairs_in(masks)
     is_partial = (pairs > 0) & (pairs < spec.block_size**2)
@@ -127,55 +124,29 @@ def build_layout(
 def refuse_before_drawing(spec: Spec, rules: Sequence[Rule], added: Indices, per_row: int) -> None:
     """Refuses rules that stay past a limit wherever `per_row` more blocks of each row may land."""
     wanted = ~_grid_of(spec, block_list(spec.remove_blocks))
-    _bound(spec, rules, _grid_of(spec, added), wanted, per_row)
-
-
-def _token_rules(rules: Sequence[Rule]) -> list[Rule]:
-    return [rule for rule in dict.fromkeys(rules) if rule.unit == "tokens"]
-
-
-def _joined(found: list[Undecided]) -> Undecided:
-    return Undecided(*map(np.concatenate, zip(*reversed(found), strict=True)))
+    _bound(spec, rules, _grid_of(spec, added), wanted, Tally(spec, rules, per_row))
 
 
 def _bound(
-    spec: Spec, rules: Sequence[Rule], added: Mask, wanted: Mask, spare_per_row: int = 0
-) -> tuple[NDArray[np.uint8], Undecided]:
-    """States, with PARTIAL for undecided. Refuses as soon as the rows so far are past a limit."""
-    index, token_rules = positions(spec.blocks), _token_rules(rules)
-    most = next_count = most_kinds(spec, token_rules)
-    never_repeats = any(rule.never_repeats for rule in token_rules)
-    states, found = (
-        np.zeros(wanted.shape, np.uint8),
-        [Undecided(index[:0], index[:0], added[0, :0])],
-    )
-    undecided = uncovered = 0
+    spec: Spec, rules: Sequence[Rule], added: Mask, wanted: Mask, tally: Tally
+) -> NDArray[np.uint8]:
+    """States, with PARTIAL for the undecided blocks, which go to the tally too."""
+    index, states = positions(spec.blocks), np.zeros(wanted.shape, np.uint8)
     for band, (touched, covered) in bands(spec, rules, wanted):
         rows, columns = band
         dense = dense_bounds(spec, span_of(spec, index[rows, None]), span_of(spec, index[columns]))
         covered = covered | added[band]
         active = (touched | covered) & dense.maybe_some & wanted[band]
         is_open = active & ~(covered & dense.surely_all)
+        # FULL is 1 and PARTIAL 2, and a sum is much quicker than a masked write.
         states[band] = active.view(np.uint8) + is_open.view(np.uint8)
         (height, width), places = is_open.shape, np.flatnonzero(is_open).astype(np.int32)
-        queries, whole = places // width, covered[is_open]
+        queries = places // width
         keys = places - queries * width
-        found.append(Undecided(queries + rows.start, keys + columns.start, whole))
-
-        settled = max(0, len(whole) - height * spare_per_row)
-        undecided += settled
-        uncovered += max(0, settled - int(np.count_nonzero(whole)))
-        if undecided > limits.MAX_UNDECIDED_BLOCKS:
-            raise PatternError(
-                "The token rules and documents cut through more blocks than the limit of "
-                f"{limits.MAX_UNDECIDED_BLOCKS:,}. Shorten seq_len, or give the rules in blocks."
-            )
-        if never_repeats:
-            refuse_above(uncovered, most)
-        elif next_count < undecided <= _MOST_RECOUNTED and rows.start and not spare_per_row:
-            kinds_of(spec, token_rules, _joined(found))
-            next_count = _RECOUNT_FACTOR * undecided
-    return states, _joined(found)
+        tally.add_above(
+            Undecided(queries + rows.start, keys + columns.start, covered[is_open]), height
+        )
+    return states
 
 
 def _evaluate(spec: Spec, token_rules: Sequence[Rule], blocks: Undecided) -> PackedMasks:

@@ -62,7 +62,11 @@ class Rule(Frozen):
         raise NotImplementedError
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
-        """Which squares may hold an allowed pair, and which surely hold only such pairs."""
+        """Which squares may hold an allowed pair, and which surely hold only such pairs.
+
+        Spans are in this rule's unit, of any size, and may run past `length`. A rule with no axis
+        gives each side in the full shape, or as one value.
+        """
         return Bounds(np.array(True), np.array(False))
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:

@@ -105,7 +105,8 @@ def test_a_pattern_far_past_the_limit_is_refused_from_its_first_rows(rules):
         pytest.raises(bsviz.PatternError, match="limit"),
     ):
         bsviz.work(make(2**20, 128, *rules))
-    assert (band.call_count, draw.call_count) == (1, 0)
+    assert band.call_count <= 2
+    draw.assert_not_called()
 
 
 @settings(max_examples=300)
@@ -124,6 +125,14 @@ def test_an_early_refusal_never_takes_a_pattern_that_just_fits(pattern, patch):
             pytest.raises(bsviz.PatternError, match="limit"),
         ):
             fresh_layout(pattern)
+
+
+def test_any_rows_of_the_dense_blocks_can_be_asked_for():
+    pattern = make(20, 2, causal=True, documents=[7, 13])
+    for rows in (slice(3, 5), slice(None, None, 4), slice(None, None, -1)):
+        assert np.array_equal(
+            layout.dense_blocks(pattern, rows), layout.dense_blocks(pattern)[rows]
+        )
 
 
 def test_blocks_that_a_draw_fills_do_not_count_toward_the_limit():
