@@ -105,6 +105,10 @@ class Timing:
     peak_bytes: int
     """The most that one call allocates beyond its inputs, results included."""
 
+    def beats(self, other: "Timing") -> bool:
+        """Where the spreads overlap, neither beats the other."""
+        return self.high_ms < other.low_ms
+
 
 @dataclass(frozen=True)
 class Benchmark:

@@ -8,9 +8,10 @@ from typing import Any
 from bsviz.compute import summaries
 from bsviz.course.facts import FACTS, Subject
 from bsviz.course.model import OTHER, PLACEHOLDER, Challenge, Goal, Step
-from bsviz.course.visuals import VISUALS, Visual, pattern_picture
+from bsviz.course.visuals import VISUALS, Visual, token_picture
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
+from bsviz.pattern.pattern import layout_of
 from bsviz.progress import Report, silent
 
 
@@ -22,7 +23,7 @@ class Shown:
     right_choice: int | None
     answer: str
     explanation: str
-    picture: Visual
+    picture: Visual | None
     figure: Visual | None
     sources: tuple[str, ...]
 
@@ -58,6 +59,8 @@ def present(step: Step, report: Report = silent) -> Shown:
         for pattern in (step.pattern, step.other or step.pattern)
     )
     report(0, "Computing the step")
+    # A pattern past the limits must fail here, with a message, and not when the page draws it.
+    layout_of(step.pattern)
     facts = {name: FACTS[name.removeprefix(OTHER)] for name in sorted(step.facts)}
     values = {
         name: fact.value(other if name.startswith(OTHER) else own) for name, fact in facts.items()
@@ -80,7 +83,7 @@ def present(step: Step, report: Report = silent) -> Shown:
         right,
         filled(f"{{{step.answer}}}") if step.answer else "",
         filled(step.explanation),
-        pattern_picture(own, marks_query=step.query is not None),
+        token_picture(own, marks_query=step.query is not None),
         figure,
         tuple(dict.fromkeys(sources)),
     )

@@ -10,22 +10,23 @@ from bsviz.figures.chart import Chart
 from bsviz.figures.row_table import row_table
 
 Visual = Chart | str
-_HEIGHT = 420
+_HEIGHT = 460
 _LONGEST_BY_TOKENS = 64
 
 
-def pattern_picture(subject: Subject, marks_query: bool) -> Chart:
+def token_picture(subject: Subject, marks_query: bool) -> Chart | None:
+    """None for a pattern that is too long to show token by token."""
     pattern = subject.pattern
-    if pattern.seq_len <= _LONGEST_BY_TOKENS:
-        return blocks.toy_heatmap(
-            pattern, subject.query % pattern.seq_len if marks_query else None, _HEIGHT
-        )
-    return blocks.block_heatmap(pattern, _HEIGHT)
+    if pattern.seq_len > _LONGEST_BY_TOKENS:
+        return None
+    return blocks.toy_heatmap(
+        pattern, subject.query % pattern.seq_len if marks_query else None, _HEIGHT
+    )
 
 
 def _hops(subject: Subject) -> Chart:
     figure = hops.hop_heatmap(subject.hops, subject.pattern.seq_len, subject.hops.most_hops)
-    return figure.update_layout(height=_HEIGHT)
+    return figure.update_layout(height=_HEIGHT + 80)
 
 
 def _field(subject: Subject) -> Chart:

@@ -25,7 +25,6 @@ MOST_DRAWN_CELLS = 128
 """Up to this side a grid is drawn cell by cell; a larger one is a picture, which draws faster."""
 MOST_PIXELS = 256
 """Fewer than any plot has, or the browser would drop whole stripes when it shrinks the picture."""
-_MOST_MARKS = 4096
 
 
 def picture(
@@ -98,38 +97,21 @@ def rule_legend(pattern: Pattern) -> list[tuple[str, str]]:
     return list(entries)[: len(pattern.rules) + bool(pattern.add_blocks)]
 
 
-def block_heatmap(pattern: Pattern, height: int) -> Chart:
-    blocks, colours = range(pattern.blocks), style.owner_colours(len(pattern.rules))
-    figure = style.matrix("block", blocks, blocks, height)
-    figure.add_trace(grid(block_owners(pattern), colours))
-    for label, colour in rule_legend(pattern):
-        figure.add_trace(style.legend_entry(label, colour))
-    partial = layout_of(pattern).partial_blocks
-    if 0 < len(partial) <= _MOST_MARKS:
-        dot = {"color": "white", "size": float(np.clip(0.35 * height / pattern.blocks, 1.5, 14))}
-        figure.add_scatter(
-            x=partial[:, 1],
-            y=partial[:, 0],
-            mode="markers",
-            marker=dot,
-            showlegend=False,
-            hoverinfo="skip",
-        )
-    return figure
-
-
 def toy_heatmap(pattern: Pattern, query: int | None = None, height: int = 330) -> Chart:
     """Every token pair of a short pattern, with its blocks ruled in."""
     tokens = range(pattern.seq_len)
     figure = style.matrix("token", tokens, tokens, height)
     colours = style.owner_colours(len(pattern.rules))
-    figure.add_trace(grid(token_detail(pattern, tokens, tokens).owners, colours))
+    # In a small picture, gaps between many tokens would hide more than they show.
+    gap = int(pattern.seq_len <= 32)
+    cells = grid(token_detail(pattern, tokens, tokens).owners, colours)
+    figure.add_trace(cells | {"xgap": gap, "ygap": gap})
     ends = (-0.5, pattern.seq_len - 0.5, None)
     borders = [at - 0.5 for at in tokens[pattern.block_size :: pattern.block_size]]
     along, across = ends * len(borders), [at for border in borders for at in (border, border, None)]
     rule = {
         "mode": "lines",
-        "line": {"color": style.GREY, "width": 3 if len(borders) < 8 else 1.5},
+        "line": {"color": style.GREY, "width": float(np.clip(12 / pattern.blocks, 0.5, 2.5))},
         "hoverinfo": "skip",
     }
     if 1 < pattern.block_size < pattern.seq_len:

@@ -31,8 +31,8 @@ def _player(names: list[str]) -> dict[str, Any]:
     place = {"y": 0, "yanchor": "top", "xanchor": "left"}
     button = {"type": "buttons", "buttons": [play], "showactive": False, "x": 0, "pad": {"t": 74}}
     look = {"font": {"color": style.BLUE}, "bgcolor": "white", "bordercolor": style.BLUE}
-    slider = {"steps": steps, "active": min(1, len(names) - 1), "x": 0.12, "len": 0.88}
-    label = {"currentvalue": {"visible": False}, "pad": {"t": 70}}
+    slider = {"steps": steps, "active": min(1, len(names) - 1), "x": 0, "len": 1}
+    label = {"currentvalue": {"visible": False}, "pad": {"t": 70, "l": 80}}
     return {"updatemenus": [button | place | look], "sliders": [slider | place | label]}
 
 

@@ -151,6 +151,6 @@ def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:
         for each in outcomes
     ]
     figure = bars(
-        values, [wording.percent(value) for value in values.values()], colours, title, 300
+        values, [wording.percent(value) for value in values.values()], colours, title, 340
     )
     return figure.update_xaxes(tickformat=".0%", range=[0, 1.3 * max(0.01, *values.values())])

@@ -1,5 +1,7 @@
 """The results of one run: times, pairs and differences."""
 
+import textwrap
+
 import numpy as np
 
 from bsviz import wording
@@ -7,13 +9,16 @@ from bsviz.compute.records import Difference, Timing
 from bsviz.figures import style
 from bsviz.figures.chart import Chart
 
+# Longer labels would leave a phone no room for the bars.
+_LABEL_CHARACTERS = 28
+
 
 def bars(
     values: dict[str, float], texts: list[str], colours: list[str], title: str, height: int = 200
 ) -> Chart:
     figure = style.chart(title, "", height)
     figure.add_bar(
-        y=list(values),
+        y=["<br>".join(textwrap.wrap(name, _LABEL_CHARACTERS)) for name in values],
         x=list(values.values()),
         orientation="h",
         text=texts,

@@ -48,6 +48,9 @@ class Point:
         theirs, ours = self.median(over), self.median(contender)
         return theirs / ours if theirs and ours else None
 
+    def beats(self, contender: str, other: str) -> bool:
+        return self.timings[contender].beats(self.timings[other])
+
     @property
     def forward_tflops(self) -> float | None:
         """Executed: two products of a multiplication and an addition for each pair and feature."""
@@ -110,9 +113,9 @@ class Sweep:
 
     def wins_from(self) -> float | None:
         """The least x from which sparse beat dense at every point where both were timed."""
-        timed = [(point.x, gain) for point in self.points if (gain := point.speedup(DENSE))]
-        wins = list(itertools.takewhile(lambda found: found[1] > 1, reversed(timed)))
-        return wins[-1][0] if wins else None
+        timed = [point for point in self.points if point.speedup(DENSE)]
+        wins = list(itertools.takewhile(lambda point: point.beats(OURS, DENSE), reversed(timed)))
+        return wins[-1].x if wins else None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from bsviz.course.library import Course
 from bsviz.course.present import Shown
 from bsviz.course.visuals import Visual
 from bsviz.jobs.desk import Queue
-from bsviz.ui import shell, waiting, widgets
+from bsviz.ui import grid, shell, waiting, widgets
 
 _PRESENT = "bsviz.course.present:present"
 
@@ -49,7 +49,7 @@ def current(course: Course) -> Place:
 
 def contents(course: Course, here: Place) -> None:
     st.markdown("**Lessons**")
-    with st.container(gap="xsmall"):
+    with st.container(gap="xsmall", key="contents"):
         for number, (name, lesson) in enumerate(course.lessons.items(), 1):
             title = f"{number}\\. {widgets.plain(lesson.title)}"
             st.button(
@@ -122,7 +122,7 @@ def show(course: Course, here: Place) -> None:
     queue = Queue.LONG if step.needs_torch else Queue.QUICK
     shown: Shown = waiting.result("step", _PRESENT, step, queue=queue)
     suffix = f"{here.lesson}_{here.step}"
-    words, picture = st.columns([5, 4], gap="large")
+    words, picture = st.columns([6, 5], gap="medium")
     with words, st.container(key="lesson"):
         st.markdown(shown.text)
         revealed = _predict(shown, here)
@@ -131,11 +131,14 @@ def show(course: Course, here: Place) -> None:
         for source in shown.sources:
             st.caption(widgets.plain(source))
     with picture:
-        _draw(shown.picture, f"picture_{suffix}")
+        if shown.picture is None:
+            grid.of_blocks(step.pattern, "blocks")
+        else:
+            _draw(shown.picture, f"picture_{suffix}")
     with st.container():
         if revealed and shown.figure is not None:
             _draw(shown.figure, f"figure_{suffix}")
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="center"):
         if st.button("Open this pattern in Design", "open_step", icon=":material/grid_on:"):
             shell.open_in_design(step.pattern)
         with st.popover("Link to this step", icon=":material/link:"):

@@ -8,7 +8,7 @@ from bsviz.figures import speed
 from bsviz.pattern import Pattern
 from bsviz.speed import tables
 from bsviz.speed.cases import ALIGNED, SCATTERED, SWEEPS
-from bsviz.speed.records import DENSE, Breakdown, Point, Sweep
+from bsviz.speed.records import DENSE, OURS, Breakdown, Point, Sweep
 from bsviz.ui import widgets
 
 
@@ -102,15 +102,6 @@ def _breakdown(result: Breakdown) -> None:
 
 def _finding(sweep: Sweep) -> str:
     timed = [point for point in sweep.points if point.speedup(DENSE)]
-    if sweep.kind == "length" and timed:
-        start = sweep.wins_from()
-        if start is None:
-            return (
-                f"Dense attention is still faster at {timed[-1].x:,.0f} tokens, the longest timed."
-            )
-        if start == timed[0].x:
-            return f"Sparse wins at every length timed, from {start:,.0f} tokens on."
-        return f"Sparse wins at every length timed from **{start:,.0f} tokens** on."
     if sweep.kind == "scatter":
         sparsest = {point.series: point for point in reversed(timed)}
         if len(sparsest) == 2:
@@ -123,10 +114,21 @@ def _finding(sweep: Sweep) -> str:
                 f"scattered pairs at **{wording.ratio(scattered.speedup(DENSE) or 0)}**: to reach "
                 f"them the kernel executes {executed} of the dense pairs."
             )
-    losses = [tables.x_label(sweep.kind, p.x) for p in timed if (p.speedup(DENSE) or 0) < 1]
-    if losses:
-        return f"**Dense attention wins** at {SWEEPS[sweep.kind].axis.lower()} {', '.join(losses)}."
-    return "Sparse wins at every point that was timed." if timed else "No point has both times."
+    findings = []
+    if sweep.kind == "length" and (start := sweep.wins_from()) is not None:
+        findings.append(f"Sparse wins at every length timed from **{start:,.0f} tokens** on.")
+    losses = [point for point in timed if point.beats(DENSE, OURS)]
+    ties = [point for point in timed if point not in losses and not point.beats(OURS, DENSE)]
+    for verdict, points in (
+        ("**Dense attention wins**", losses),
+        ("It is too close to call", ties),
+    ):
+        if labels := ", ".join(tables.x_label(sweep.kind, point.x) for point in points):
+            axis = SWEEPS[sweep.kind].axis.lower()
+            place = f"{labels} tokens" if sweep.kind == "length" else f"{axis} {labels}"
+            findings.append(f"{verdict} at {place}.")
+    usual = "Sparse wins at every point that was timed." if timed else "No point has both times."
+    return " ".join(findings) or usual
 
 
 def _sweep(sweep: Sweep) -> None:

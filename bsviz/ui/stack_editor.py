@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import streamlit as st
 
@@ -88,41 +87,35 @@ def _files(stack: Stack) -> None:
     )
 
 
-def _action(label: str, key: str, edit: Callable[[Stack], Stack], **look: Any) -> None:
-    st.button(label, key, on_click=state.change_stack, args=(lambda: edit(state.stack()),), **look)
-
-
 def _card(place: editing.Place, pattern: Pattern, picture: bytes, heads: int) -> None:
-    (layer, head), suffix = place, f"{place[0]}_{place[1]}"
+    layer, head = place
     st.image(picture, width="stretch")
     title = f"**Layer {layer}**" + (f", head {head}" if heads > 1 else "")
     name = widgets.plain(pattern.name[:40] or "Unnamed")
     st.markdown(f"{title}  \n:small[{name}, {'causal' if pattern.causal else 'bidirectional'}]")
-    with st.popover("Change", width="stretch"):
-        row = {"type": "tertiary"}
-        st.button(
-            "Open it in the sidebar",
-            f"open_{suffix}",
-            on_click=state.replace_with,
-            args=(lambda: pattern,),
-            type="tertiary",
-        )
-        edits: dict[str, tuple[str, Callable[[Stack], Stack]]] = {
-            "put": (
-                "Replace it with the sidebar's pattern",
-                lambda stack: editing.with_pattern(stack, place, state.pattern()),
-            ),
-            "head": (
-                "Add the sidebar's pattern as a head",
-                lambda stack: editing.with_head(stack, layer, state.pattern()),
-            ),
-            "earlier": ("Move the layer earlier", partial(editing.moved_earlier, layer=layer)),
-            "drop": ("Remove it", partial(editing.without, place=place)),
-        }
-        for name, (label, edit) in edits.items():
-            _action(
-                label, f"{name}_{suffix}", edit, disabled=name == "earlier" and not layer, **row
-            )
+    edits: dict[str, Callable[[Stack], Stack]] = {
+        "Replace it with the sidebar's pattern": lambda stack: editing.with_pattern(
+            stack, place, state.pattern()
+        ),
+        "Add the sidebar's pattern as a head": lambda stack: editing.with_head(
+            stack, layer, state.pattern()
+        ),
+        **(
+            {"Move the layer earlier": partial(editing.moved_earlier, layer=layer)} if layer else {}
+        ),
+        "Remove it": partial(editing.without, place=place),
+    }
+    key = f"change_{layer}_{head}"
+
+    def chosen() -> None:
+        if edit := edits.get(st.session_state[key]):
+            state.change_stack(lambda: edit(state.stack()))
+        else:
+            state.replace_with(lambda: pattern)
+
+    st.menu_button(
+        "Change", ["Open it in the sidebar", *edits], key=key, on_click=chosen, width="stretch"
+    )
 
 
 def cards() -> None:
@@ -140,9 +133,10 @@ def cards() -> None:
         for place, pattern, picture in zip(places, patterns, pictures, strict=True):
             with st.container(border=True, width=148, gap="xsmall"):
                 _card(place, pattern, picture, len(layers[place[0]]))
-    _action(
+    st.button(
         "Add the sidebar's pattern as a layer",
         "add_layer",
-        lambda stack: editing.with_layer(stack, state.pattern()),
+        on_click=state.change_stack,
+        args=(lambda: editing.with_layer(state.stack(), state.pattern()),),
         icon=":material/add:",
     )

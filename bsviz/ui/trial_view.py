@@ -45,10 +45,7 @@ def _speed(pattern: Pattern, timed: Benchmark) -> None:
     ):
         column.metric(label, wording.ratio(value) if value else "–", help=meaning, border=True)
     if timed.speedup and timed.sparse and timed.dense:
-        if (
-            timed.sparse.low_ms <= timed.dense.high_ms
-            and timed.dense.low_ms <= timed.sparse.high_ms
-        ):
+        if not timed.sparse.beats(timed.dense) and not timed.dense.beats(timed.sparse):
             st.markdown("**Too close to call:** the spreads of the two times overlap.")
         elif timed.speedup < 1:
             st.markdown(

@@ -14,6 +14,7 @@ from bsviz.compute.records import MISMATCH, Execution, Timing, Workload
 from bsviz.progress import silent
 from bsviz.speed import cases, experiments, flex_peer, recording, tables
 from bsviz.speed.records import DENSE, FLEX, OURS, Point, Stamp, Sweep, gain_over_flex
+from bsviz.ui import speed_view
 from specs import make, window
 
 SMALL = Workload(heads=1, head_size=16, dtype="float32", backend="torch")
@@ -37,6 +38,21 @@ def test_the_derived_figures():
 def test_sparse_wins_only_from_where_it_keeps_winning(dense, start):
     points = [point(x, bsviz=1, dense=ms) for x, ms in enumerate(dense)]
     assert Sweep(Stamp("", "", {}), "length", {}, points).wins_from() == start
+
+
+def test_a_lead_within_the_spread_is_no_win():
+    close = point(1024, bsviz=0.0140)
+    close.timings[DENSE] = Timing(DENSE, 0.01405, 0.0139, 0.01408, 0, 0)
+    points = [
+        point(256, bsviz=2, dense=1),
+        point(512, bsviz=1, dense=2),
+        close,
+        point(2048, bsviz=1, dense=2),
+    ]
+    assert speed_view._finding(Sweep(Stamp("", "", {}), "length", {}, points)) == (
+        "Sparse wins at every length timed from **2,048 tokens** on. **Dense attention wins** at 256 "
+        "tokens. It is too close to call at 1,024 tokens."
+    )
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -22,15 +22,15 @@ def test_a_stack_is_edited_from_the_sidebar_and_undone():
     assert metrics(app)["Layers for full reach"] == "15"
     app.button(key="add_layer").click().run()
     assert metrics(app)["Layers for full reach"] == "3"
-    app.button(key="earlier_2_0").click().run()
+    app.menu_button(key="change_2_0").click("Move the layer earlier").run()
     assert metrics(app)["Layers for full reach"] == "2"
-    app.button(key="head_0_0").click().run()
+    app.menu_button(key="change_0_0").click("Add the sidebar's pattern as a head").run()
     assert (metrics(app)["Layers for full reach"], len(stack_of(app).layers[0])) == ("1", 2)
-    app.button(key="drop_0_1").click().run()
+    app.menu_button(key="change_0_1").click("Remove it").run()
     app.button(key="stack_undo").click().run()
     assert metrics(app)["Layers for full reach"] == "1"
-    app.button(key="open_2_0").click().run()
-    app.button(key="put_0_1").click().run()
+    app.menu_button(key="change_2_0").click("Open it in the sidebar").run()
+    app.menu_button(key="change_0_1").click("Replace it with the sidebar's pattern").run()
     assert [each.name for each in stack_of(app).layers[0]] == ["Windows", "Shifted windows"]
 
 
@@ -54,7 +54,9 @@ def test_a_stack_survives_its_link_and_a_bad_one_changes_nothing():
 
 def test_the_last_pattern_cannot_be_removed():
     app = open_app("stack", query={"stack": links.encode(bsviz.Stack([[make(8, 4)]]))})
-    assert "at least one pattern" in shown_text(app.button(key="drop_0_0").click().run().error)
+    assert "at least one pattern" in shown_text(
+        app.menu_button(key="change_0_0").click("Remove it").run().error
+    )
 
 
 @pytest.mark.parametrize(
