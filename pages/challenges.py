@@ -8,11 +8,11 @@ from bsviz.ui import grid, state, waiting, widgets
 pattern, challenges = state.pattern(), library.course().challenges
 widgets.heading("Challenges", "Change the rules in the sidebar, or paint, until every goal is met.")
 solved = st.session_state.setdefault("solved", set())
-if "challenge" not in st.session_state and st.query_params.get("challenge") in challenges:
-    st.session_state.challenge = st.query_params["challenge"]
+linked = st.session_state.get("challenge", st.query_params.get("challenge"))
 name = st.selectbox(
     "Challenge",
     list(challenges),
+    list(challenges).index(linked) if linked in challenges else 0,
     format_func=lambda name: challenges[name].title,
     key="challenge",
     persist_state="session",

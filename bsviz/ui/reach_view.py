@@ -131,7 +131,7 @@ def _path(source: Pattern | Stack, hops: HopMap) -> None:
     rows = [
         {"Layers so far": hop.layer}
         | ({"Head": hop.head} if isinstance(source, Stack) else {})
-        | {"From token": f"{hop.key:,}", "To token": f"{hop.query:,}", "Rule": hop.label}
+        | {"From token": hop.key, "To token": hop.query, "Rule": hop.label}
         for hop in path.hops
     ]
     table.dataframe(

@@ -76,15 +76,17 @@ def _added(kind: str | None) -> Pattern:
 
 def _field(rule: Rule, index: int, name: str) -> None:
     value, label = getattr(rule, name), name.replace("_", " ").capitalize()
+    choices = get_args(type(rule).model_fields[name].annotation) if isinstance(value, str) else None
     binding = state.bound(
         f"rule_{index}_{rule.type}_{name}",
         listed(value) if isinstance(value, tuple) else value,
         lambda new: _edited(index, name, new),
+        options=choices,
     )
     if isinstance(value, tuple):
         st.text_input(label, **binding)
     elif isinstance(value, str):
-        st.selectbox(label, get_args(type(rule).model_fields[name].annotation), **binding)
+        st.selectbox(label, **binding)
     elif isinstance(value, float):
         st.number_input(label, step=0.01, format="%g", **binding)
     else:
@@ -122,9 +124,7 @@ def show(pattern: Pattern) -> None:
             _rule(rule, index)
         st.selectbox(
             "Add a rule",
-            list(STARTING_FIELDS),
-            index=None,
             placeholder="Add a rule",
             label_visibility="collapsed",
-            **state.bound("add_rule", None, _added),
+            **state.bound("add_rule", None, _added, options=list(STARTING_FIELDS)),
         )

@@ -54,12 +54,10 @@ def show() -> None:
     history, match = state.history(), preset_of(pattern)
     st.selectbox(
         "Preset",
-        list(PRESETS),
-        index=None,
         format_func=lambda name: PRESETS[name].title,
         placeholder="Your own pattern",
         help=PRESETS[match].idea if match else "Choosing a preset replaces the rules.",
-        **state.bound("preset", match, _from_preset, state.replace_with),
+        **state.bound("preset", match, _from_preset, state.replace_with, list(PRESETS)),
     )
     with st.container(horizontal=True, wrap=False):
         st.number_input(

@@ -39,12 +39,10 @@ def controls() -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.selectbox(
             "Stack preset",
-            list(STACK_PRESETS),
-            index=None,
             format_func=lambda name: STACK_PRESETS[name].title,
             placeholder="Your own stack",
             width=280,
-            **state.bound("stack_preset", match, chosen, state.change_stack),
+            **state.bound("stack_preset", match, chosen, state.change_stack, list(STACK_PRESETS)),
         )
         length = state.bound("stack_tokens", stack.seq_len, resized, state.change_stack)
         st.number_input("Stack's tokens", step=512, width=160, **length)

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import streamlit as st
@@ -112,6 +112,7 @@ def bound(
     value: Any,
     edit: Callable[[Any], Any],
     apply: Callable[[Callable[[], Any]], None] = change,
+    options: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Arguments for a widget that shows `value`, and whose new value `edit` makes a pattern of."""
     if key not in st.session_state or st.session_state[key] != value:
@@ -124,4 +125,9 @@ def bound(
             message = str(error).replace("seq_len", "Tokens").replace("block_size", "block size")
             raise PatternError(re.sub(r"rules\[(\d+)]\.", r"Rule #\1: ", message)) from None
 
-    return {"key": key, "on_change": lambda: apply(edited)}
+    # The value is the default too. A browser that loads the widget's code only after a second
+    # rerun starts from the default, and would send that back as an edit.
+    default = {"value": value}
+    if options is not None:
+        default = {"options": options, "index": None if value is None else options.index(value)}
+    return {"key": key, "on_change": lambda: apply(edited), **default}

@@ -1,4 +1,5 @@
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -55,6 +56,26 @@ def test_a_bad_upload_is_explained_in_plain_text_and_changes_nothing(page, addre
     expect(alert).to_contain_text("is not a known field")
     assert field in alert.inner_text().replace("\u2060", "")
     assert alert.locator("a, strong, .katex").count() == 0
+    expect(metric(page, "Active blocks")).to_have_text("565")
+
+
+def test_a_click_before_the_controls_have_loaded_changes_nothing(page, address):
+    held = []
+    page.route(
+        re.compile(r"/(NumberInput|Checkbox|Selectbox)\..*js"), lambda route: held.append(route)
+    )
+    page.goto(address)
+    page.locator("summary").filter(has_text="Upload").click()
+    page.get_by_test_id("stFileUploaderDropzone").wait_for()
+    settle(page)
+    assert held
+    for route in held:
+        route.continue_()
+    expect(page.get_by_label("Radius", exact=True)).to_have_value("3")
+    expect(page.locator(".st-key-preset input")).to_have_value("Window + stripes + globals")
+    page.locator("summary").filter(has_text="Name and documents").click()
+    expect(page.get_by_label("Name", exact=True)).to_have_value("Window + stripes + globals")
+    settle(page)
     expect(metric(page, "Active blocks")).to_have_text("565")
 
 

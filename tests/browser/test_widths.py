@@ -19,6 +19,10 @@ CUT_OFF = """() => {
   });
   return [...sideways, ...outside].map(each => each.textContent.slice(0, 60));
 }"""
+FILLS_ITS_SQUARE = """() => {
+  const {xaxis, yaxis} = document.querySelector('.st-key-selected .js-plotly-plot').layout;
+  return [xaxis, yaxis].some(({domain}) => domain[1] - domain[0] > 0.98);
+}"""
 
 
 @pytest.mark.parametrize(("width", "device"), [(1024, {}), (390, PHONE)])
@@ -35,5 +39,9 @@ def test_nothing_is_cut_off_on_a_projector_or_a_phone(browser, address, width, d
         )
         assert bars["width"] >= 330
         assert square["height"] == pytest.approx(square["width"], abs=2)
+        page.set_viewport_size({"width": 320, "height": 768})
+        page.wait_for_timeout(1000)
+        page.set_viewport_size({"width": width, "height": 768})
+        page.wait_for_function(FILLS_ITS_SQUARE)
         if device:
             expect(page.locator(".modebar").first).to_be_hidden()

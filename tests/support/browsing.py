@@ -46,6 +46,7 @@ def downloaded_spec(page):
 def upload(page, name, data):
     if not page.get_by_test_id("stFileUploaderDropzone").is_visible():
         page.locator("summary").filter(has_text="Upload").click()
+        page.get_by_test_id("stFileUploaderDropzone").wait_for()
     file = {"name": name, "mimeType": "application/octet-stream", "buffer": data}
     page.locator("input[type=file]").set_input_files(file)
     settle(page)

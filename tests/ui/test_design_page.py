@@ -55,7 +55,7 @@ def test_rules_are_added_edited_and_removed():
 )
 def test_a_bad_value_is_explained_and_nothing_is_lost(kind, key, value, message):
     app = open_app()
-    app.session_state.rule_2_open = True
+    app.session_state.rule_2_open = app.session_state.naming_open = True
     app.run()
     before, shown = app.session_state.history.current, getattr(app, kind)(key=key).value
     getattr(app, kind)(key=key).set_value(value).run()
