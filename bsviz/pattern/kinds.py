@@ -34,7 +34,7 @@ def refuse_above(kinds: int, most: int) -> None:
     if kinds > most:
         raise PatternError(
             "The token rules and documents need more token pairs looked at one by one than the "
-            f"limit of {limits.MAX_EVALUATED_PAIRS:,}. Shorten seq_len, or give the rules in blocks."
+            f"limit of {limits.MAX_EVALUATED_PAIRS:,}. Use fewer tokens, or rules in blocks."
         )
 
 

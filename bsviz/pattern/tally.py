@@ -37,7 +37,7 @@ class Tally:
         if self._count > limits.MAX_UNDECIDED_BLOCKS:
             raise PatternError(
                 "The token rules and documents cut through more blocks than the limit of "
-                f"{limits.MAX_UNDECIDED_BLOCKS:,}. Shorten seq_len, or give the rules in blocks."
+                f"{limits.MAX_UNDECIDED_BLOCKS:,}. Use fewer tokens, or rules in blocks."
             )
         if any(rule.never_repeats for rule in self.token_rules):
             refuse_above(self._uncovered, self._most_kinds)

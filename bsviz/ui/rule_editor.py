@@ -1,6 +1,7 @@
 """Adds, edits and removes a pattern's rules."""
 
 import inspect
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any, get_args
@@ -13,7 +14,7 @@ from bsviz.pattern import Pattern
 from bsviz.pattern.messages import shown
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import RULE_TYPES
-from bsviz.ui import state, widgets
+from bsviz.ui import controls, state, widgets
 
 # What a new rule starts with. A `mask` rule comes from a file, so it is not offered.
 STARTING_FIELDS: dict[str, dict[str, Any]] = {
@@ -40,6 +41,8 @@ def listed(numbers: Iterable[int] | None) -> str:
 
 def integers(text: str, label: str) -> list[int]:
     words = re.findall(r"[^\s,;\[\]]+", text.replace("−", "-"))
+    if grouped := re.search(r"[0-9]+,0[0-9]{2}\b", text):
+        raise PatternError(f"{label} takes no thousands separators, as in {shown(grouped[0])}.")
     for word in words:
         if not re.fullmatch(r"[-+]?[0-9]{1,15}", word):
             raise PatternError(f"{label} takes whole numbers such as 8, 16; {shown(word)} is none.")
@@ -55,15 +58,19 @@ def _edited(index: int, name: str, value: Any) -> Pattern:
     return state.pattern().replace(rules=rules)
 
 
-def _remove(rule: Rule, index: int) -> None:
-    rules = list(state.pattern().rules)
-    # A second click can arrive after the rule has gone.
-    if rules[index : index + 1] == [rule]:
-        state.change(lambda: state.pattern().replace(rules=rules[:index] + rules[index + 1 :]))
-
-
 def _open_key(index: int) -> str:
     return f"rule_{index}_open"
+
+
+def _remove(index: int, count: int) -> None:
+    rules = list(state.pattern().rules)
+    # A second click can arrive after the rule has gone.
+    if len(rules) != count:
+        return
+    state.change(lambda: state.pattern().replace(rules=rules[:index] + rules[index + 1 :]))
+    if len(state.pattern().rules) < count:
+        for later in range(index, count):
+            st.session_state[_open_key(later)] = st.session_state.get(_open_key(later + 1), False)
 
 
 def _added(kind: str | None) -> Pattern:
@@ -71,13 +78,19 @@ def _added(kind: str | None) -> Pattern:
     if kind is None:
         return pattern
     st.session_state[_open_key(len(pattern.rules))] = True
-    return pattern.replace(rules=[*pattern.rules, {"type": kind, **STARTING_FIELDS[kind]}])
+    rule = {"type": kind, **STARTING_FIELDS[kind]}
+    # With a seed that is in use, it would draw the same pairs again and add nothing.
+    if seeds := {getattr(each, "seed", None) for each in pattern.rules if each.type == kind} - {
+        None
+    }:
+        rule["seed"] = next(seed for seed in itertools.count() if seed not in seeds)
+    return pattern.replace(rules=[*pattern.rules, rule])
 
 
 def _field(rule: Rule, index: int, name: str) -> None:
     value, label = getattr(rule, name), name.replace("_", " ").capitalize()
     choices = get_args(type(rule).model_fields[name].annotation) if isinstance(value, str) else None
-    binding = state.bound(
+    binding = controls.bound(
         f"rule_{index}_{rule.type}_{name}",
         listed(value) if isinstance(value, tuple) else value,
         lambda new: _edited(index, name, new),
@@ -108,7 +121,7 @@ def _editor(rule: Rule, index: int) -> None:
             key=f"remove_rule_{index}",
             icon=":material/delete:",
             on_click=_remove,
-            args=(rule, index),
+            args=(index, len(state.pattern().rules)),
         )
 
 
@@ -126,5 +139,5 @@ def show(pattern: Pattern) -> None:
             "Add a rule",
             placeholder="Add a rule",
             label_visibility="collapsed",
-            **state.bound("add_rule", None, _added, options=list(STARTING_FIELDS)),
+            **controls.bound("add_rule", None, _added, options=list(STARTING_FIELDS)),
         )

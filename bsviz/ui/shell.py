@@ -85,9 +85,13 @@ def _draw() -> None:
         # The course has its own patterns, and puts its contents here.
         if page.url_path != "learn":
             sidebar.show()
+    problem = state.take_problem()
+    if problem and widgets.is_phone():
+        # There the sidebar covers the page.
+        st.toast(widgets.plain(problem), icon=":material/error:", duration="long")
     # Always there, so that a message does not shift the page's elements and redraw them.
     with st.empty():
-        if problem := state.take_problem():
+        if problem:
             widgets.error(problem)
         elif notes := state.take_notes():
             st.info(widgets.plain(" ".join(notes)), icon=":material/info:")

@@ -8,12 +8,12 @@ from bsviz.formats import deepspeed
 from bsviz.formats.exports import file_stem
 from bsviz.pattern import PRESETS, Pattern, editing, preset
 from bsviz.pattern.presets import preset_of
-from bsviz.ui import rule_editor, state, upload, widgets
+from bsviz.ui import controls, rule_editor, state, upload, widgets
 
 
 def _field(name: str) -> dict[str, Any]:
     value = getattr(state.pattern(), name)
-    return state.bound(name, value, lambda new: state.pattern().replace(**{name: new}))
+    return controls.bound(name, value, lambda new: state.pattern().replace(**{name: new}))
 
 
 def _from_preset(name: str | None) -> Pattern:
@@ -45,7 +45,9 @@ def _name_and_documents() -> None:
         placeholder="1000, 3096",
         help="The lengths of packed documents, in tokens and with no thousands separators. "
         "Attention never crosses between them.",
-        **state.bound("documents", rule_editor.listed(state.pattern().documents), _with_documents),
+        **controls.bound(
+            "documents", rule_editor.listed(state.pattern().documents), _with_documents
+        ),
     )
 
 
@@ -57,21 +59,23 @@ def show() -> None:
         format_func=lambda name: PRESETS[name].title,
         placeholder="Your own pattern",
         help=PRESETS[match].idea if match else "Choosing a preset replaces the rules.",
-        **state.bound("preset", match, _from_preset, state.replace_with, list(PRESETS)),
+        **controls.bound("preset", match, _from_preset, state.replace_with, list(PRESETS)),
     )
     with st.container(horizontal=True, wrap=False):
         st.number_input(
             "Tokens",
             step=512,
             help="The sequence's length.",
-            **state.bound("seq_len", pattern.seq_len, _resized),
+            **controls.bound("seq_len", pattern.seq_len, _resized),
         )
         block_help = "Tokens along a block's side. A kernel skips whole blocks, never single pairs."
         st.number_input(
             "Block size",
             step=16,
             help=block_help,
-            **state.bound("block_size", pattern.block_size, lambda size: _resized(block_size=size)),
+            **controls.bound(
+                "block_size", pattern.block_size, lambda size: _resized(block_size=size)
+            ),
         )
     st.toggle(
         "Causal", help="No token may attend a later one, as in a decoder.", **_field("causal")

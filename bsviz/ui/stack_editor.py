@@ -6,12 +6,14 @@ from functools import partial
 
 import streamlit as st
 
+from bsviz.errors import PatternError
 from bsviz.formats import links
 from bsviz.pattern import STACK_PRESETS, Pattern, Stack, preset_stack
 from bsviz.pattern import stack_editing as editing
 from bsviz.pattern.limits import MAX_VISITOR_DRAWS
 from bsviz.pattern.stack_presets import stack_preset_of
 from bsviz.ui import state, upload, waiting, widgets
+from bsviz.ui.controls import bound
 
 _CARDS_AT_A_TIME = 24
 _USUAL_HEADS = 4
@@ -34,7 +36,14 @@ def controls() -> None:
         return preset_stack(name) if name else state.stack()
 
     def resized(tokens: int) -> Stack:
-        return editing.resized(state.stack(), tokens)
+        try:
+            return editing.resized(state.stack(), tokens)
+        except PatternError as error:
+            if "block_size" not in str(error):
+                raise
+            raise PatternError(
+                f"{error} To change a pattern's block size, open it from its Change menu."
+            ) from None
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.selectbox(
@@ -42,9 +51,9 @@ def controls() -> None:
             format_func=lambda name: STACK_PRESETS[name].title,
             placeholder="Your own stack",
             width=280,
-            **state.bound("stack_preset", match, chosen, state.change_stack, list(STACK_PRESETS)),
+            **bound("stack_preset", match, chosen, state.change_stack, list(STACK_PRESETS)),
         )
-        length = state.bound("stack_tokens", stack.seq_len, resized, state.change_stack)
+        length = bound("stack_tokens", stack.seq_len, resized, state.change_stack)
         st.number_input("Stack's tokens", step=512, width=160, **length)
         st.button("Undo", "stack_undo", on_click=history.undo, disabled=not history.past)
         st.button("Redo", "stack_redo", on_click=history.redo, disabled=not history.future)

@@ -1,9 +1,8 @@
 """The visitor's pattern and stack. Widgets only show them, and ask to change them."""
 
-import re
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
 import streamlit as st
 
@@ -105,29 +104,3 @@ def take_notes() -> list[str]:
 def take_problem() -> str | None:
     problem: str | None = st.session_state.pop("problem", None)
     return problem
-
-
-def bound(
-    key: str,
-    value: Any,
-    edit: Callable[[Any], Any],
-    apply: Callable[[Callable[[], Any]], None] = change,
-    options: Sequence[str] | None = None,
-) -> dict[str, Any]:
-    """Arguments for a widget that shows `value`, and whose new value `edit` makes a pattern of."""
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
-
-    def edited() -> Any:
-        try:
-            return edit(st.session_state[key])
-        except PatternError as error:
-            message = str(error).replace("seq_len", "Tokens").replace("block_size", "block size")
-            raise PatternError(re.sub(r"rules\[(\d+)]\.", r"Rule #\1: ", message)) from None
-
-    # The value is the default too. A browser that loads the widget's code only after a second
-    # rerun starts from the default, and would send that back as an edit.
-    default = {"value": value}
-    if options is not None:
-        default = {"options": options, "index": None if value is None else options.index(value)}
-    return {"key": key, "on_change": lambda: apply(edited), **default}

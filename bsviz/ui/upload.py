@@ -52,8 +52,17 @@ def show() -> None:
         key=_key(),
         on_change=_uploaded,
     )
-    st.radio("A mask's entries are", ["blocks", "tokens"], key="upload_unit", horizontal=True)
+    units = ["blocks", "tokens"]
+    st.radio(
+        "A mask's entries are", units, key="upload_unit", horizontal=True, persist_state="session"
+    )
     with st.container(horizontal=True, wrap=False):
-        meaning = "Which pattern to take from a file that holds several."
-        st.number_input("Layer", 0, MAX_STACK_PATTERNS - 2, key="upload_layer", help=meaning)
-        st.number_input("Head", 0, MAX_STACK_PATTERNS - 2, key="upload_head", help=meaning)
+        for name in ("layer", "head"):
+            st.number_input(
+                name.title(),
+                0,
+                MAX_STACK_PATTERNS - 2,
+                key=f"upload_{name}",
+                help="Which pattern to take from a file that holds several.",
+                persist_state="session",
+            )

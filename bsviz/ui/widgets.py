@@ -31,6 +31,10 @@ def error(message: str) -> None:
     st.error(plain(message), icon=":material/error:")
 
 
+def is_phone() -> bool:
+    return "Mobi" in st.context.headers.get("User-Agent", "")
+
+
 def heading(title: str, question: str) -> None:
     with st.container(gap=None):
         st.title(title, anchor=False)
@@ -40,7 +44,7 @@ def heading(title: str, question: str) -> None:
 def plot(figure: Chart, key: str, **options: Any) -> Any:
     hidden = ["select2d", "lasso2d", "zoomIn2d", "zoomOut2d", "autoScale2d"]
     config = {"displaylogo": False, "modeBarButtonsToRemove": hidden}
-    if "Mobi" in st.context.headers.get("User-Agent", ""):
+    if is_phone():
         # A finger that drags across a chart means to scroll the page.
         figure = copy.copy(figure).update_layout(dragmode=False)
     if "scaleanchor" not in figure.layout["yaxis"]:

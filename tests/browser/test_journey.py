@@ -79,6 +79,40 @@ def test_a_click_before_the_controls_have_loaded_changes_nothing(page, address):
     expect(metric(page, "Active blocks")).to_have_text("565")
 
 
+def test_a_browser_that_lags_behind_undoes_no_change(page, address):
+    replies, is_lagging = [], []
+
+    def relay(socket):
+        server = socket.connect_to_server()
+        server.on_message(
+            lambda reply: replies.append((socket, reply)) if is_lagging else socket.send(reply)
+        )
+
+    def twice_before_any_reply(button):
+        is_lagging.append(True)
+        for _ in range(2):
+            button.click()
+            page.wait_for_timeout(1000)
+        is_lagging.clear()
+        while replies:
+            socket, reply = replies.pop(0)
+            socket.send(reply)
+        settle(page)
+
+    page.route_web_socket(re.compile("stream"), relay)
+    page.goto(address)
+    radius = page.get_by_label("Radius", exact=True)
+    page.get_by_text("Causal", exact=True).click()
+    settle(page)
+    twice_before_any_reply(page.locator("[class*=window_radius] [data-testid=stNumberInputStepUp]"))
+    expect(radius).to_have_value("5")
+    expect(metric(page, "Active blocks")).to_have_text("1,261")
+    twice_before_any_reply(page.locator(".st-key-undo button"))
+    expect(radius).to_have_value("3")
+    twice_before_any_reply(page.locator(".st-key-redo button"))
+    expect(radius).to_have_value("5")
+
+
 def test_a_sub_page_can_be_a_fresh_server_s_first_request(page, cold_address):
     page.goto(f"{cold_address}/reach")
     expect(metric(page, "Mean hops")).to_have_text("2.20")

@@ -38,3 +38,10 @@ def shown_text(elements):
 def page_text(app):
     kinds = (app.markdown, app.caption, app.info, app.warning, app.error, app.success)
     return " ".join(map(shown_text, kinds))
+
+
+def control(app, name):
+    """The widget that now shows that value of the pattern or stack."""
+    key = app.session_state.controls[name].key
+    kinds = (app.number_input, app.text_input, app.selectbox, app.toggle)
+    return next(widget for widgets in kinds for widget in widgets if widget.key == key)

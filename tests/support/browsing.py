@@ -22,7 +22,7 @@ def enter(page, label, value):
 
 
 def choose(page, key, option):
-    page.locator(f".st-key-{key} input").click()
+    page.locator(f"[class*=st-key-{key}] input").click()
     page.keyboard.press("Control+A")
     page.keyboard.type(option)
     page.get_by_role("option", name=option, exact=True).click()

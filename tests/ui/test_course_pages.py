@@ -1,7 +1,7 @@
 import threading
 import time
 
-from app_test import checked, open_app, page_text
+from app_test import checked, control, open_app, page_text
 from bsviz.ui.shell import page_path
 from bsviz.ui.turns import Turns
 
@@ -18,11 +18,17 @@ def test_the_answer_waits_for_a_prediction_and_the_course_runs_on_into_the_next_
 
 def test_a_challenge_checks_itself_after_each_edit():
     app = open_app("challenges")
-    assert "To begin, load" in page_text(app)
+    assert "needs **4,096 tokens, blocks of 64, bidirectional**, and yours has" in page_text(app)
     app.button(key="start").click().run()
     assert [text[:6] for text in app.table[0].value["Yours"]] == [":red[✗", ":green"]
-    assert "Solved" not in page_text(app.selectbox(key="add_rule").select("global").run())
-    assert "Solved" in page_text(app.number_input(key="rule_0_window_radius").set_value(1).run())
+    assert "Solved" not in page_text(control(app, "add_rule").select("global").run())
+    assert "Solved" in page_text(control(app, "rule_0_window_radius").set_value(1).run())
+
+
+def test_a_loaded_solution_is_not_the_learner_s_own():
+    app = open_app("challenges").button(key="solve").click().run()
+    assert "This is one solution" in page_text(app)
+    assert app.session_state.solved == set()
 
 
 def test_reruns_take_turns_but_a_stuck_one_holds_up_no_one_for_long():

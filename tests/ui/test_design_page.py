@@ -1,7 +1,7 @@
 import pytest
 
 import bsviz
-from app_test import metrics, open_app, page_text, shown_text, visit
+from app_test import control, metrics, open_app, page_text, shown_text, visit
 from bsviz.pattern import PRESETS
 from bsviz.ui.rule_editor import STARTING_FIELDS
 from bsviz.ui.shell import PAGES
@@ -19,9 +19,9 @@ def test_it_opens_on_a_working_example():
 
 def test_presets_load_at_the_current_size():
     app = open_app()
-    app.number_input(key="seq_len").set_value(2048).run()
+    control(app, "seq_len").set_value(2048).run()
     for name in list(PRESETS)[::4]:
-        app.selectbox(key="preset").set_value(name).run()
+        control(app, "preset").set_value(name).run()
         expected = bsviz.work(bsviz.preset(name, 2048, 64)).active_blocks
         assert metrics(app)["Active blocks"] == f"{expected:,}"
 
@@ -30,38 +30,46 @@ def test_rules_are_added_edited_and_removed():
     app = open_app(pattern=make(512, 64))
     assert "512 query tokens have no allowed key" in shown_text(app.warning)
     for kind in STARTING_FIELDS:
-        app.selectbox(key="add_rule").set_value(kind).run()
+        control(app, "add_rule").set_value(kind).run()
         assert [rule.type for rule in app.session_state.history.current.rules] == [kind]
         assert metrics(app)["Active blocks"] != "0"
         app.button(key="remove_rule_0").click().run()
-    app.selectbox(key="add_rule").set_value("window").run()
-    app.selectbox(key="add_rule").set_value("window").run()
-    app.number_input(key="rule_1_window_radius").set_value(5).run()
-    app.selectbox(key="rule_1_window_unit").set_value("tokens").run()
+    control(app, "add_rule").set_value("window").run()
+    control(app, "add_rule").set_value("window").run()
+    control(app, "rule_1_window_radius").set_value(5).run()
+    control(app, "rule_1_window_unit").set_value("tokens").run()
     app.button(key="remove_rule_0").click().run()
     assert app.session_state.history.current == make(512, 64, window(5, "tokens"))
-    assert app.number_input(key="rule_0_window_radius").value == 5
+    assert control(app, "rule_0_window_radius").value == 5
 
 
 @pytest.mark.parametrize(
-    ("kind", "key", "value", "message"),
+    ("key", "value", "message"),
     [
-        ("number_input", "seq_len", 0, "Tokens must be at least 1"),
-        ("number_input", "seq_len", 10**6, "use a block size of 123 or more"),
-        ("number_input", "rule_0_window_radius", -1, "Rule #0: radius must be at least 0"),
-        ("text_input", "rule_2_global_positions", "0, one", '"one" is none'),
-        ("text_input", "documents", "10, 20", "documents sum to 30 tokens"),
+        ("seq_len", 0, "Tokens must be at least 1"),
+        ("seq_len", 10**6, "use a block size of 123 or more"),
+        ("rule_0_window_radius", -1, "Rule #0: radius must be at least 0"),
+        ("rule_2_global_positions", "0, one", '"one" is none'),
+        ("documents", "10, 20", "documents sum to 30 tokens"),
+        ("rule_2_global_positions", "1,024", "no thousands separators"),
     ],
 )
-def test_a_bad_value_is_explained_and_nothing_is_lost(kind, key, value, message):
+def test_a_bad_value_is_explained_and_nothing_is_lost(key, value, message):
     app = open_app()
     app.session_state.rule_2_open = app.session_state.naming_open = True
     app.run()
-    before, shown = app.session_state.history.current, getattr(app, kind)(key=key).value
-    getattr(app, kind)(key=key).set_value(value).run()
+    before, shown = app.session_state.history.current, control(app, key).value
+    control(app, key).set_value(value).run()
     assert message in shown_text(app.error)
     assert app.session_state.history.current == before
-    assert getattr(app, kind)(key=key).value == shown
+    assert control(app, key).value == shown
+
+
+def test_a_second_random_rule_draws_with_another_seed():
+    app = open_app(pattern=make(512, 64))
+    for _ in range(2):
+        control(app, "add_rule").set_value("scatter").run()
+    assert [rule.seed for rule in app.session_state.history.current.rules] == [0, 1]
 
 
 def test_the_zoom_describes_the_chosen_block():

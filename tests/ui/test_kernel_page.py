@@ -1,7 +1,7 @@
 import pytest
 
 import bsviz
-from app_test import metrics, open_app, page_text, shown_text, visit
+from app_test import control, metrics, open_app, page_text, shown_text, visit
 from specs import make, window
 
 
@@ -31,7 +31,7 @@ def test_a_result_survives_a_visit_elsewhere_and_goes_stale_with_the_pattern():
     assert shown["Speedup over dense"].endswith("×")
     assert metrics(visit(visit(app, "design"), "kernel")) == shown
     assert not app.warning
-    app.number_input(key="rule_0_window_radius").set_value(1).run()
+    control(app, "rule_0_window_radius").set_value(1).run()
     assert "**Stale:** the pattern" in shown_text(app.warning)
     assert metrics(app) == shown
     assert not run(app).warning

@@ -1,7 +1,7 @@
 import pytest
 
 import bsviz
-from app_test import checked, metrics, open_app, page_text, shown_text, visit
+from app_test import checked, control, metrics, open_app, page_text, shown_text, visit
 from specs import make, window
 
 
@@ -38,7 +38,7 @@ def test_a_model_reads_the_visitor_s_text():
     assert float(found["Perplexity, dense"]) < float(found["Perplexity, sparse"].replace(",", ""))
     app.text_area(key="text").set_value("Too short.")
     assert "only 3 tokens" in shown_text(app.button(key="read").click().run().error)
-    app.toggle(key="causal").set_value(False).run()
+    control(app, "causal").set_value(False).run()
     assert app.button(key="read").disabled
     assert "Turn on **Causal**" in shown_text(app.info)
     assert "On the Stack page" in shown_text(

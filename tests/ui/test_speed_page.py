@@ -1,7 +1,7 @@
 import pytest
 
 import bsviz
-from app_test import open_app, page_text, shown_text
+from app_test import control, open_app, page_text, shown_text
 from bsviz.speed import recording
 from bsviz.speed.cases import EXPERIMENT_TITLES
 
@@ -29,5 +29,5 @@ def test_a_measurement_replaces_the_recording_and_goes_stale(name):
     assert "**Measured here**" in shown_text(app.success)
     assert "“Mine”" in shown_text(app.success)
     assert not app.info
-    app.toggle(key="causal").set_value(True).run()
+    control(app, "causal").set_value(True).run()
     assert "Stale" in shown_text(app.warning)

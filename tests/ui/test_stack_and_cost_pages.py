@@ -1,7 +1,7 @@
 import pytest
 
 import bsviz
-from app_test import metrics, open_app, page_text, shown_text
+from app_test import control, metrics, open_app, page_text, shown_text
 from bsviz.formats import links
 from specs import make, window
 
@@ -36,8 +36,8 @@ def test_a_stack_is_edited_from_the_sidebar_and_undone():
 
 def test_a_preset_scales_and_shows_the_whole_cost():
     app = open_app("stack")
-    app.selectbox(key="stack_preset").select("sparse-transformer-layers").run()
-    app.number_input(key="stack_tokens").set_value(256).run()
+    control(app, "stack_preset").select("sparse-transformer-layers").run()
+    control(app, "stack_tokens").set_value(256).run()
     parts = bsviz.preset_stack("sparse-transformer-layers", 256)
     assert stack_of(app) == parts
     pairs = sum(bsviz.work(heads[0]).allowed_pairs for heads in parts.layers)

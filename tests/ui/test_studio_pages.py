@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bsviz
-from app_test import checked, metrics, open_app, page_text, shown_text, visit
+from app_test import checked, control, metrics, open_app, page_text, shown_text, visit
 from bsviz.formats import links, read
 from bsviz.formats.reading import Request
 from bsviz.pattern import PRESETS
@@ -23,7 +23,7 @@ def test_the_gallery_opens_a_preset_and_undo_brings_the_painting_back():
 
 def test_a_shorter_length_says_what_it_dropped():
     app = open_app(pattern=PAINTED)
-    app.number_input(key="seq_len").set_value(256).run()
+    control(app, "seq_len").set_value(256).run()
     assert "1 of the painted blocks lay past the new end" in shown_text(app.info)
 
 
@@ -31,7 +31,7 @@ def test_compare_holds_four_and_shows_their_difference_and_times():
     app = open_app("compare", PAINTED)
     for radius in (1, 2, 3, 4):
         app.button(key="pin").click().run()
-        app.number_input(key="rule_0_window_radius").set_value(radius).run()
+        control(app, "rule_0_window_radius").set_value(radius).run()
     assert checked(app).button(key="pin").disabled
     assert (
         "They share **36,864** token pairs. Only A allows **0**, and only B **57,344**"
@@ -70,5 +70,5 @@ def test_the_file_is_offered_when_a_link_would_be_too_long():
 def test_a_deepspeed_pattern_follows_its_config_to_another_length(config):
     short, long = (read(config, "ds.json", Request({"seq_len": n})).pattern() for n in (160, 512))
     app = open_app(pattern=short)
-    app.number_input(key="seq_len").set_value(512).run()
+    control(app, "seq_len").set_value(512).run()
     assert app.session_state.history.current == long
