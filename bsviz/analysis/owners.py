@@ -9,7 +9,7 @@ from bsviz.pattern import Pattern
 from bsviz.pattern.bounding import bands
 from bsviz.pattern.draws import realised_blocks
 from bsviz.pattern.indices import Mask, positions
-from bsviz.pattern.layout import build_layout
+from bsviz.pattern.layout import active_blocks
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import Random
 from bsviz.pattern.tokens import rule_allows, token_mask
@@ -33,7 +33,7 @@ def _touched(pattern: Pattern, rule: Rule, among: Mask) -> Mask:
         for band, bounds in bands(pattern, [rule], among):
             touched[band] = bounds.surely_all
     else:
-        return build_layout(pattern, (rule,), among=among).active
+        return active_blocks(pattern, [rule], among)
     return touched & among
 
 

@@ -8,7 +8,7 @@ from bsviz.cache import SizedCache
 from bsviz.pattern.bounding import dense_columns, span_of
 from bsviz.pattern.hashing import pair_hash
 from bsviz.pattern.indices import Indices, Mask, positions, slabs
-from bsviz.pattern.layout import block_list, build_layout, dense_blocks, refuse_before_drawing
+from bsviz.pattern.layout import active_blocks, block_list, dense_blocks, refuse_before_drawing
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.rules import Random
 from bsviz.pattern.spec import Spec
@@ -42,10 +42,11 @@ def draw(spec: Spec, rule: Random) -> Indices:
 
 
 def _free_blocks(spec: Spec) -> Mask:
-    return _free.get(
-        spec.draw_digest(Random(per_row=0)),
-        lambda: ~build_layout(spec, spec.deterministic_rules).active & dense_blocks(spec),
-    )
+    def untouched() -> Mask:
+        dense = dense_blocks(spec)
+        return dense & ~active_blocks(spec, spec.deterministic_rules, dense)
+
+    return _free.get(spec.draw_digest(Random(per_row=0)), untouched)
 
 
 def _draw(spec: Spec, rule: Random) -> Indices:

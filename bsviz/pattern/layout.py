@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from bsviz.pattern.indices import Indices, Mask, Span, positions, slabs
 from bsviz.pattern.kinds import Undecided, kinds_of
 from bsviz.pattern.rule import Block, Rule
 from bsviz.pattern.spec import Spec
-from bsviz.pattern.tally import Tally
+from bsviz.pattern.tally import Tally, token_rules_of
 from bsviz_kernels.tiles import FULL, PackedMasks, Tiles, distinct_masks, pack, pairs_in
 
 
@@ -84,31 +85,46 @@ def _grid_of(spec: Spec, blocks: Indices | None) -> Mask:
     return grid
 
 
-def build_layout(
-    spec: Spec,
-    rules: Sequence[Rule],
-    added: Indices | None = None,
-    removed: Indices | None = None,
-    among: Mask | None = None,
-) -> BlockLayout:
-    """Lays out formula `rules` and listed blocks under the spec's size, causality and documents."""
-    wanted = ~_grid_of(spec, removed)
-    if among is not None:
-        wanted &= among
+class _Sorted(NamedTuple):
+    states: NDArray[np.uint8]
+    undecided: Undecided
+    kind_of_block: Indices
+    samples: Undecided
+    """One block of each kind."""
+
+
+def _sort(spec: Spec, rules: Sequence[Rule], added: Indices | None, wanted: Mask) -> _Sorted:
     tally = Tally(spec, rules)
     states = _bound(spec, rules, _grid_of(spec, added), wanted, tally)
-    undecided, token_rules = tally.blocks, tally.token_rules
-    kind_of_block, count = kinds_of(spec, token_rules, undecided)
+    undecided = tally.blocks
+    kind_of_block, count = kinds_of(spec, tally.token_rules, undecided)
     samples = np.empty(count, np.intp)
     samples[kind_of_block] = np.arange(len(kind_of_block))
-    masks = _evaluate(spec, token_rules, undecided.among(samples))
+    return _Sorted(states, undecided, kind_of_block, undecided.among(samples))
 
+
+def active_blocks(spec: Spec, rules: Sequence[Rule], among: Mask) -> Mask:
+    """Those of `among` in which the rules allow a pair. One allowed whole needs no mask for that."""
+    states, _, kind_of_block, samples = _sort(spec, rules, None, among)
+    has_pair, unknown = samples.whole.copy(), np.flatnonzero(~samples.whole)
+    has_pair[unknown] = pairs_in(_evaluate(spec, token_rules_of(rules), samples.among(unknown))) > 0
+    active: Mask = states == State.FULL.value
+    active[states == State.PARTIAL.value] = has_pair[kind_of_block]
+    return active
+
+
+def build_layout(
+    spec: Spec, rules: Sequence[Rule], added: Indices, removed: Indices
+) -> BlockLayout:
+    """Lays out formula `rules` and listed blocks under the spec's size, causality and documents."""
+    states, undecided, kind_of_block, samples = _sort(spec, rules, added, ~_grid_of(spec, removed))
+    masks = _evaluate(spec, token_rules_of(rules), samples)
     pairs = pairs_in(masks)
     is_partial = (pairs > 0) & (pairs < spec.block_size**2)
     state_of_kind = np.select([is_partial, pairs > 0], [State.PARTIAL, State.FULL], State.EMPTY)
     states[states == State.PARTIAL.value] = state_of_kind.astype(np.uint8)[kind_of_block]
     states.flags.writeable = False
-    mask_of_kind = np.zeros(count, np.int32)
+    mask_of_kind = np.zeros(len(masks), np.int32)
     masks, mask_of_kind[is_partial] = distinct_masks(masks[is_partial])
     keep = is_partial[kind_of_block]
     return BlockLayout(

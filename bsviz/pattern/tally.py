@@ -14,12 +14,16 @@ from bsviz.pattern.spec import Spec
 _MOST_RECOUNTED = 2**21
 
 
+def token_rules_of(rules: Sequence[Rule]) -> list[Rule]:
+    return [rule for rule in dict.fromkeys(rules) if rule.unit == "tokens"]
+
+
 class Tally:
     """`spare_per_row` blocks of each row may yet be filled by a draw, and so do not count."""
 
     def __init__(self, spec: Spec, rules: Sequence[Rule], spare_per_row: int = 0) -> None:
         self._spec, self._spare_per_row = spec, spare_per_row
-        self.token_rules = [rule for rule in dict.fromkeys(rules) if rule.unit == "tokens"]
+        self.token_rules = token_rules_of(rules)
         self._most_kinds = self._next_recount = most_kinds(spec, self.token_rules)
         self._bands = [Undecided(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, bool))]
         self._count = self._uncovered = 0
