@@ -79,10 +79,9 @@ def _added(kind: str | None) -> Pattern:
         return pattern
     st.session_state[_open_key(len(pattern.rules))] = True
     rule = {"type": kind, **STARTING_FIELDS[kind]}
-    # With a seed that is in use, it would draw the same pairs again and add nothing.
-    if seeds := {getattr(each, "seed", None) for each in pattern.rules if each.type == kind} - {
-        None
-    }:
+    if "seed" in RULE_TYPES[kind].model_fields:
+        # With a seed that is in use, it would draw the same pairs again and add nothing.
+        seeds = {getattr(each, "seed", None) for each in pattern.rules if each.type == kind}
         rule["seed"] = next(seed for seed in itertools.count() if seed not in seeds)
     return pattern.replace(rules=[*pattern.rules, rule])
 
