@@ -109,6 +109,9 @@ class Timing:
         """Where the spreads overlap, neither beats the other."""
         return self.high_ms < other.low_ms
 
+    def ties(self, other: "Timing") -> bool:
+        return not self.beats(other) and not other.beats(self)
+
 
 @dataclass(frozen=True)
 class Benchmark:

@@ -70,14 +70,14 @@ def thumbnails(patterns: tuple[Pattern, ...], report: Report = silent) -> list[b
     return [pictures[pattern] for pattern in patterns]
 
 
-def grid(owners: Owners, colours: list[str]) -> Properties:
+def grid(owners: Owners, colours: list[str], most_with_gaps: int = 64) -> Properties:
     side = max(owners.shape)
     if side > MOST_DRAWN_CELLS:
         size = cell_size(side, MOST_PIXELS)
         source = data_url(picture(owners, colours))
         corner = {"x0": (size - 1) / 2, "y0": (size - 1) / 2}
         return trace("image", source=source, dx=size, dy=size, hoverinfo="skip", **corner)
-    gap = 1 if side <= 64 else 0
+    gap = 1 if side <= most_with_gaps else 0
     return trace(
         "heatmap",
         z=owners,
@@ -100,12 +100,10 @@ def rule_legend(pattern: Pattern) -> list[tuple[str, str]]:
 def toy_heatmap(pattern: Pattern, query: int | None = None, height: int = 330) -> Chart:
     """Every token pair of a short pattern, with its blocks ruled in."""
     tokens = range(pattern.seq_len)
-    figure = style.matrix("token", tokens, tokens, height)
+    figure = style.matrix("token", pattern.seq_len, height)
     colours = style.owner_colours(len(pattern.rules))
     # In a small picture, gaps between many tokens would hide more than they show.
-    gap = int(pattern.seq_len <= 32)
-    cells = grid(token_detail(pattern, tokens, tokens).owners, colours)
-    figure.add_trace(cells | {"xgap": gap, "ygap": gap})
+    figure.add_trace(grid(token_detail(pattern, tokens, tokens).owners, colours, most_with_gaps=32))
     ends = (-0.5, pattern.seq_len - 0.5, None)
     borders = [at - 0.5 for at in tokens[pattern.block_size :: pattern.block_size]]
     along, across = ends * len(borders), [at for border in borders for at in (border, border, None)]

@@ -9,7 +9,7 @@ from bsviz.figures.chart import Chart
 def difference(found: Overlap, first: str, second: str) -> Chart:
     """`first` and `second` are the pins' letters."""
     count = len(found.cells)
-    figure = style.matrix(f"block of {found.cell_size}", range(count), range(count), 480)
+    figure = style.matrix(f"block of {found.cell_size}", count, 480)
     legend = {
         Side.EACH_MORE: ("each has its own pairs", style.PINK),
         Side.FIRST_MORE: (f"{first} has more", style.BLUE),

@@ -13,7 +13,7 @@ _PAIR = "Query near %{y:,.0f}, key near %{x:,.0f}<br>"
 
 def hop_heatmap(hops: HopMap, seq_len: int, layers: int) -> Chart:
     """Pairs that are joined within `layers` are coloured by hops; the others are greyed."""
-    figure = style.matrix("token", range(seq_len), range(seq_len), 600)
+    figure = style.matrix("token", seq_len, 600)
     size, worst = hops.tokens_per_cell, hops.worst
     cells: dict[str, Any] = {"x0": (size - 1) / 2, "y0": (size - 1) / 2, "dx": size, "dy": size}
     values = worst.astype(np.float32)

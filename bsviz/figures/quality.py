@@ -109,7 +109,7 @@ def attention_map(
     height: int = 500,
 ) -> Chart:
     """Kept attention in blue and lost attention in vermilion, on a log scale, over the pattern."""
-    figure = style.matrix(unit, range(seq_len), range(seq_len), height)
+    figure = style.matrix(unit, seq_len, height)
     cells: dict[str, Any] = {"x0": (cell - 1) / 2, "y0": (cell - 1) / 2, "dx": cell, "dy": cell}
     cells |= {"showscale": False, "hoverinfo": "skip"}
     shade = [(0, style.CLEAR), (1, style.translucent(style.GREY, 0.3))]

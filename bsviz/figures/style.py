@@ -44,15 +44,15 @@ def chart(x_title: str, y_title: str, height: int, **layout: Any) -> Chart:
     ).update_layout(**layout)
 
 
-def matrix(unit: str, queries: range, keys: range, height: int) -> Chart:
+def matrix(unit: str, side: int, height: int) -> Chart:
     """Square axes laid out like a matrix: queries run down, keys run across."""
     figure = chart(f"Key {unit}", f"Query {unit}", height)
     axis = {"showgrid": False, "zeroline": False, "constrain": "domain", "tickformat": ",d"}
-    if max(len(queries), len(keys)) <= 12:
+    if side <= 12:
         axis["dtick"] = 1
-    figure.update_xaxes(range=[keys.start - 0.5, keys.stop - 0.5], constraintoward="left", **axis)
+    figure.update_xaxes(range=[-0.5, side - 0.5], constraintoward="left", **axis)
     figure.update_yaxes(
-        range=[queries.stop - 0.5, queries.start - 0.5],
+        range=[side - 0.5, -0.5],
         scaleanchor="x",
         constraintoward="top",
         **axis,

@@ -7,7 +7,7 @@ import numpy as np
 
 from bsviz.errors import PatternError
 from bsviz.pattern import axes, bounding, limits
-from bsviz.pattern.indices import Indices, Mask, Span, positions
+from bsviz.pattern.indices import Indices, Mask, positions
 from bsviz.pattern.rule import Rule
 from bsviz.pattern.spec import Spec
 
@@ -78,7 +78,7 @@ def _dense_traits(spec: Spec, blocks: Undecided) -> Iterator[Trait]:
     yield blocks.whole
     if spec.causal:
         yield blocks.queries == blocks.keys
-    span = Span(positions(spec.blocks) * spec.block_size, spec.block_size)
+    span = bounding.span_of(spec, positions(spec.blocks))
     document = spec.document_of(span.first).astype(np.int32)
     if spec.documents:
         yield document.take(blocks.queries) - document.take(blocks.keys)

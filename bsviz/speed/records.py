@@ -111,10 +111,16 @@ class Sweep:
     """The pattern that the sweep started from."""
     points: list[Point]
 
+    @property
+    def timed(self) -> list[Point]:
+        """The points where both sparse and dense attention have a time."""
+        return [point for point in self.points if point.speedup(DENSE)]
+
     def wins_from(self) -> float | None:
         """The least x from which sparse beat dense at every point where both were timed."""
-        timed = [point for point in self.points if point.speedup(DENSE)]
-        wins = list(itertools.takewhile(lambda point: point.beats(OURS, DENSE), reversed(timed)))
+        wins = list(
+            itertools.takewhile(lambda point: point.beats(OURS, DENSE), reversed(self.timed))
+        )
         return wins[-1].x if wins else None
 
 

@@ -101,7 +101,7 @@ def _breakdown(result: Breakdown) -> None:
 
 
 def _finding(sweep: Sweep) -> str:
-    timed = [point for point in sweep.points if point.speedup(DENSE)]
+    timed = sweep.timed
     if sweep.kind == "scatter":
         sparsest = {point.series: point for point in reversed(timed)}
         if len(sparsest) == 2:
@@ -118,7 +118,7 @@ def _finding(sweep: Sweep) -> str:
     if sweep.kind == "length" and (start := sweep.wins_from()) is not None:
         findings.append(f"Sparse wins at every length timed from **{start:,.0f} tokens** on.")
     losses = [point for point in timed if point.beats(DENSE, OURS)]
-    ties = [point for point in timed if point not in losses and not point.beats(OURS, DENSE)]
+    ties = [point for point in timed if point.timings[OURS].ties(point.timings[DENSE])]
     for verdict, points in (
         ("**Dense attention wins**", losses),
         ("It is too close to call", ties),

@@ -45,7 +45,7 @@ def _speed(pattern: Pattern, timed: Benchmark) -> None:
     ):
         column.metric(label, wording.ratio(value) if value else "–", help=meaning, border=True)
     if timed.speedup and timed.sparse and timed.dense:
-        if not timed.sparse.beats(timed.dense) and not timed.dense.beats(timed.sparse):
+        if timed.sparse.ties(timed.dense):
             st.markdown("**Too close to call:** the spreads of the two times overlap.")
         elif timed.speedup < 1:
             st.markdown(
