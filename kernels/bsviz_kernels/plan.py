@@ -13,15 +13,24 @@ Pass = Literal["forward", "query_grad", "key_grad"]
 class Plan:
     """The schedule of each pass, built on first use.
 
-    `blocks` holds the active blocks of each query head's pattern.
+    `blocks` holds the active blocks of each query head's pattern. With `per_sample`, it holds
+    those of every sample in turn.
     """
 
     def __init__(
-        self, blocks: Sequence[Tiles], batch: int, key_heads: int, card: Card, configs: Configs
+        self,
+        blocks: Sequence[Tiles],
+        batch: int,
+        key_heads: int,
+        card: Card,
+        configs: Configs,
+        per_sample: bool = False,
     ) -> None:
         self.blocks = tuple(blocks)
         self.batch = batch
-        self.group_size = len(blocks) // key_heads
+        self.per_sample = per_sample
+        self.heads = len(blocks) // batch if per_sample else len(blocks)
+        self.group_size = self.heads // key_heads
         """How many query heads share one key head."""
         self.card = card
         self.configs = configs
@@ -46,7 +55,7 @@ class Plan:
         members = [tiles[blocks] for blocks in self.blocks]
         heads = [tuple(members[first : first + group]) for first in range(0, len(members), group)]
         workers = self.card.multiprocessors * config.programs_per_sm
-        return build_schedule(heads, self.batch, workers, persistent=config.hopper)
+        return build_schedule(heads, self.batch, workers, config.hopper, self.per_sample)
 
     def _retiled(self, tile_m: int, tile_n: int) -> dict[Tiles, Tiles]:
         if (tile_m, tile_n) not in self._tiles:

@@ -101,13 +101,18 @@ class Schedule:
 
 
 def build_schedule(
-    heads: Sequence[tuple[Tiles, ...]], batch: int, workers: int, persistent: bool = False
+    heads: Sequence[tuple[Tiles, ...]],
+    batch: int,
+    workers: int,
+    persistent: bool = False,
+    per_sample: bool = False,
 ) -> Schedule:
     """Builds the tables for one pass. `heads` lists the *members* of each head.
 
     A member is one query head's tiles. In the forward and dQ passes, a head has one member. In the
     dK and dV pass, a key head has one member for each query head that shares it.
-    With `persistent`, each worker gets a fixed list of tasks.
+    With `persistent`, each worker gets a fixed list of tasks. With `per_sample`, `heads` lists the
+    heads of every sample in turn. Otherwise all samples have the same heads.
     """
     masks, first_mask = _mask_words(list(dict.fromkeys(sum(heads, ()))))
     visit_runs, part_starts, visit_count = [], {}, 0
@@ -118,7 +123,11 @@ def build_schedule(
         visit_count += len(visits)
     visit_runs.append(np.tile(np.array([0, FULL], np.int32), (_READ_AHEAD, 1)))
 
-    starts = np.tile(np.stack([part_starts[members] for members in heads]), (batch, 1, 1))
+    starts = np.stack([part_starts[members] for members in heads])
+    if per_sample:
+        starts = starts.reshape(batch, -1, starts.shape[1])
+    else:
+        starts = np.tile(starts, (batch, 1, 1))
     tasks, merges = _tasks(starts, workers)
     worker_starts = np.zeros(1, np.int32)
     if persistent:
