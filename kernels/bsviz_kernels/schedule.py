@@ -114,10 +114,10 @@ def build_schedule(
     With `persistent`, each worker gets a fixed list of tasks. With `per_sample`, `heads` lists the
     heads of every sample in turn. Otherwise all samples have the same heads.
     """
-    masks, first_mask = _mask_words(list(dict.fromkeys(sum(heads, ()))))
+    masks, first_mask = mask_words(list(dict.fromkeys(sum(heads, ()))))
     visit_runs, part_starts, visit_count = [], {}, 0
     for members in dict.fromkeys(heads):
-        visits, starts = _visits(members, first_mask)
+        visits, starts = visit_table(members, first_mask)
         visit_runs.append(visits)
         part_starts[members] = starts + visit_count
         visit_count += len(visits)
@@ -146,7 +146,7 @@ def _table(columns: dict[IntEnum, Indices]) -> Table:
     return np.column_stack([columns[field] for field in sorted(columns)]).astype(np.int32)
 
 
-def _mask_words(tile_sets: Sequence[Tiles]) -> tuple[Table, dict[Tiles, int]]:
+def mask_words(tile_sets: Sequence[Tiles]) -> tuple[Table, dict[Tiles, int]]:
     """Returns all masks in one table, and the index of each tile set's first mask."""
     packed = np.concatenate([tiles.masks for tiles in tile_sets])
     packed = np.pad(packed, [(0, 0), (0, 0), (0, -packed.shape[2] % 4)])
@@ -156,7 +156,7 @@ def _mask_words(tile_sets: Sequence[Tiles]) -> tuple[Table, dict[Tiles, int]]:
     return words, dict(zip(tile_sets, firsts, strict=False))
 
 
-def _visits(members: tuple[Tiles, ...], first_mask: dict[Tiles, int]) -> tuple[Table, Indices]:
+def visit_table(members: tuple[Tiles, ...], first_mask: dict[Tiles, int]) -> tuple[Table, Indices]:
     """Returns the members' visits, row by row, and [2 × rows + 1] offsets into them.
 
     Each row has two parts: first its full tiles, then its partial tiles.
