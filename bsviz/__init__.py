@@ -11,6 +11,8 @@ from bsviz.pattern import Pattern, Stack, preset, preset_stack
 
 if TYPE_CHECKING:
     from bsviz.compute.attention import attention
+    from bsviz.compute.selected import selected_attention
+    from bsviz.compute.top_blocks import top_blocks
     from bsviz.integrations.flex import to_flex
     from bsviz.integrations.flex_import import from_flex
     from bsviz.integrations.transformers.patch import patch_model
@@ -28,7 +30,9 @@ __all__ = [
     "preset",
     "preset_stack",
     "reach",
+    "selected_attention",
     "to_flex",
+    "top_blocks",
     "work",
 ]
 
@@ -37,6 +41,8 @@ def __getattr__(name: str) -> Any:
     # torch takes seconds to import, and much of bsviz never needs it.
     modules = {
         "attention": "bsviz.compute.attention",
+        "selected_attention": "bsviz.compute.selected",
+        "top_blocks": "bsviz.compute.top_blocks",
         "to_flex": "bsviz.integrations.flex",
         "from_flex": "bsviz.integrations.flex_import",
         "patch_model": "bsviz.integrations.transformers.patch",

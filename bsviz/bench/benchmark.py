@@ -13,8 +13,8 @@ from bsviz.bench.machine import device_name, place, random_tensors, versions
 from bsviz.bench.records import MISMATCH, Benchmark, Timing, Workload
 from bsviz.bench.timing import Contender, as_call, measure_together, warm_up
 from bsviz.compute.attention import attention
-from bsviz.compute.backends import build_runner, runner_for
 from bsviz.compute.execution import Execution
+from bsviz.compute.runners import build_runner, scheduled_runner
 from bsviz.pattern import Pattern
 from bsviz.pattern.pattern import fresh_layout
 from bsviz.progress import Report, silent, within
@@ -41,8 +41,9 @@ class SparseRun(NamedTuple):
 def start_sparse(checker: Checker) -> tuple[SparseRun, Results]:
     """Builds the schedules and makes the first call, whose results the caller must check."""
     pattern, workload = checker.pattern, checker.workload
-    request = (pattern,) * workload.heads, checker.inputs[0], workload.heads, workload.backend
-    runner = runner_for(*request)
+    query = checker.inputs[0]
+    request = ((pattern,),), query, workload.heads, workload.head_size, workload.backend
+    runner = scheduled_runner(*request)
     runner.prepare(workload.backward)
     # The schedules are built again to time them, because the first ones may come from the cache.
     start = time.perf_counter()

@@ -12,7 +12,7 @@ from bsviz.bench.machine import device_name, place, random_tensors
 from bsviz.bench.records import Verification, Workload
 from bsviz.cache import SizedCache
 from bsviz.compute.attention import attention
-from bsviz.compute.backends import runner_for
+from bsviz.compute.runners import runner_for
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import positions
 from bsviz.progress import Report, silent, within

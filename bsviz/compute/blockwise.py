@@ -1,4 +1,7 @@
-"""The PyTorch back end: it gathers the active tiles of each row and multiplies only those."""
+"""The PyTorch back end for a call with no options: it multiplies only each row's active tiles.
+
+Such a call needs neither the lse nor the deltas, so it returns zeros for them.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,10 +16,12 @@ from bsviz_kernels.options import Options
 from bsviz_kernels.tiles import FULL, Tiles, retile, unpack
 from bsviz_kernels.tuning import tile_side
 
-# The elements in a step's largest temporary tensor. On a CPU it should fit in the cache. On other
-# devices it should be large, so that few kernels are launched.
-_STEP_ELEMENTS = {"cpu": 2**20}
-_LARGE_STEP_ELEMENTS = 2**25
+
+def step_elements(device: torch.device) -> int:
+    """The elements in a step's largest temporary tensor. On a CPU it should fit in the cache. On
+    other devices it should be large, so that few kernels are launched.
+    """
+    return 2**20 if device.type == "cpu" else 2**25
 
 
 class _Step(NamedTuple):
@@ -47,7 +52,7 @@ class BlockwisePlan:
     def steps(self, query: Tensor) -> Iterator[_Step]:
         """Divides the work for `query`, [batch, heads, tokens, head size], into small steps."""
         batch, _, _, head_size = query.shape
-        budget = _STEP_ELEMENTS.get(query.device.type, _LARGE_STEP_ELEMENTS)
+        budget = step_elements(query.device)
         tiles_per_step = budget // (batch * self.side * max(self.side, head_size))
         for tiles in dict.fromkeys(self.heads):
             lengths = np.bincount(tiles.rows, minlength=tiles.row_count)
@@ -111,6 +116,7 @@ def _weights(scaled_query: Tensor, key: Tensor, step: _Step) -> Tensor:
 def _can_use_fused_cpu(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return (
         query.is_cpu
+        and query.shape[3] == value.shape[3]
         # A caller's `sdpa_kernel` can clear this flag, which also governs the CPU's fused kernel.
         and torch.backends.cuda.flash_sdp_enabled()
         # That kernel has no forward-mode derivative.
@@ -120,23 +126,24 @@ def _can_use_fused_cpu(query: Tensor, key: Tensor, value: Tensor) -> bool:
 
 def forward(
     plan: BlockwisePlan, options: Options, query: Tensor, key: Tensor, value: Tensor
-) -> tuple[Tensor]:
-    """Returns the output alone. See `Backend.forward` for the shapes."""
+) -> tuple[Tensor, Tensor]:
+    """See `Backend.forward`."""
     queries, keys, values = (_tiled(tensor, plan.side) for tensor in (query, key, value))
+    no_lse = queries.new_zeros(query.shape[:3])
     if _can_use_fused_cpu(query, key, value):
         outputs = fused_cpu.forward(plan.heads, options.scale, queries, keys, values)
         # A NaN may come from a masked key, which the steps below keep out.
         if not outputs.sum().isnan():
-            return (_untiled(outputs, query),)
+            return _untiled(outputs, query), no_lse
     group = query.shape[1] // key.shape[1]
-    outputs = queries.new_zeros(queries.shape)
+    outputs = queries.new_zeros((*queries.shape[:4], value.shape[3]))
     for step in plan.steps(query):
         own, key_head = (slice(None), step.head, step.rows), step.head // group
         weights = _weights(
             queries[own] * options.scale, _gather(keys, key_head, step.columns), step
         )
         outputs[own] = weights @ _gather(values, key_head, step.columns)
-    return (_untiled(outputs, query),)
+    return _untiled(outputs, query), no_lse
 
 
 def backward(
@@ -148,7 +155,7 @@ def backward(
     results: Sequence[Tensor],
     output_grad: Tensor,
 ) -> tuple[Tensor, ...]:
-    """Returns dQ, dK and dV. It recomputes the weights, so it holds only one step's at a time."""
+    """See `Backend.backward`. It recomputes the weights, so it holds only one step's at a time."""
     tiled = [_tiled(tensor, plan.side) for tensor in (query, key, value, output_grad)]
     queries, keys, values, output_grads = tiled
     query_grads, key_grads, value_grads = (tensor.new_zeros(tensor.shape) for tensor in tiled[:3])
@@ -169,4 +176,5 @@ def backward(
         ):
             by_tile = part.view(len(part), -1, plan.side, part.shape[-1])
             total[:, key_head].index_add_(1, step.columns.flatten(), by_tile)
-    return _untiled(query_grads, query), _untiled(key_grads, key), _untiled(value_grads, value)
+    grads = _untiled(query_grads, query), _untiled(key_grads, key), _untiled(value_grads, value)
+    return *grads, queries.new_zeros(query.shape[:3])

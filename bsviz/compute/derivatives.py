@@ -1,85 +1,102 @@
-"""Runs a back end under autograd, and under the transforms of `torch.func`."""
+"""Runs a call under autograd, and under the transforms of `torch.func`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from bsviz.compute.backends import AnyRunner, runner_for
+from bsviz.compute.calls import Call, Inputs
 from bsviz.errors import PatternError
-from bsviz.pattern import Pattern
-from bsviz_kernels.options import Options
+from bsviz_kernels.lists.records import ListPlan
 
 Tensors = tuple[Tensor, ...]
 
 # `torch.autograd.Function.apply` makes the same test, which has no public name. If PyTorch removes
 # it, every call takes the slower path that is also valid inside a transform.
-_inside_transform = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+inside_transform = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+_INPUT_COUNT = len(Inputs._fields)
 
 
-class AttentionCall(NamedTuple):
-    """The arguments of an attention call other than q, k and v."""
-
-    patterns: tuple[Pattern, ...]
-    """One for each query head."""
-    options: Options
-    backend: str
-
-    def runner(self, q: Tensor, k: Tensor) -> AnyRunner:
-        return runner_for(self.patterns, q, k.shape[1], self.backend)
-
-    def forward(self, *inputs: Tensor) -> Tensors:
-        """Takes q, k and v. Returns the output, then what else the backward pass needs."""
-        return self.runner(*inputs[:2]).forward(self.options, *inputs)
-
-    def backward(self, *tensors: Tensor) -> Tensors:
-        """Takes q, k, v, the results of `forward` and the output's gradient. Returns dQ, dK, dV."""
-        return self.runner(*tensors[:2]).backward(self.options, *tensors)
-
-    def tangent(self, *tensors: Tensor) -> Tensors:
-        """Takes q, k, v and their three tangents. Returns the output's tangent."""
-        self.require_forward_mode()
-        tangents: Tensors = torch.func.jvp(self.forward, tensors[:3], tensors[3:])[1]
-        return tangents
-
-    def require_forward_mode(self) -> None:
-        if self.backend != "torch":
-            raise PatternError(
-                f"The {self.backend} back end has no forward-mode derivative (jvp, jacfwd, dual "
-                'tensors). Use reverse mode, or pass backend="torch".'
-            )
-
-
-def differentiable_attention(call: AttentionCall, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Runs the call on [batch, heads, tokens, head size] tensors, recording it for autograd."""
-    if _inside_transform():
-        return _TransformedAttention.apply(call, q, k, v)[0]
-    if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
-        return _Attention.apply(call, q, k, v)
+def differentiable_attention(call: Call, inputs: Inputs) -> Tensors:
+    """Returns what `Call.forward` does, and records it for autograd."""
+    if inside_transform():
+        return _TransformedAttention.apply(call, *inputs)
+    tensors = inputs.differentiable
+    if torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):  # noqa: C419
+        return _Attention.apply(call, *inputs)
     # A kernel reads only the values of a dual tensor, so it would silently drop the tangent.
-    if not (unpack_dual(q).tangent is unpack_dual(k).tangent is unpack_dual(v).tangent is None):
-        call.require_forward_mode()
-    return call.forward(q, k, v)[0]
+    for each in tensors:
+        if unpack_dual(each).tangent is not None:
+            _require_forward_mode(call, inputs)
+    return call.forward(inputs)
+
+
+def _require_forward_mode(call: Call, inputs: Inputs) -> None:
+    if (backend := call.backend_for(inputs)) != "torch":
+        raise PatternError(
+            f"The {backend} back end has no forward-mode derivative (jvp, jacfwd, dual "
+            'tensors). Use reverse mode, or pass backend="torch".'
+        )
+
+
+def _gradients(call: Call, *tensors: Any) -> Tensors:
+    """Takes the inputs, the two results, and the two results' gradients."""
+    return call.backward(Inputs(*tensors[:_INPUT_COUNT]), tensors[-4:-2], tensors[-2:])
+
+
+def _tangents(call: Call, *tensors: Any) -> Tensors:
+    """Takes the inputs, then the tangents of the differentiable ones."""
+    inputs, tangents = Inputs(*tensors[:_INPUT_COUNT]), tensors[_INPUT_COUNT:]
+    _require_forward_mode(call, inputs)
+
+    def forward(*primals: Tensor) -> Tensors:
+        return call.forward(Inputs(*primals, *inputs[len(primals) :]))
+
+    primals = tuple(each.contiguous() for each in inputs.differentiable)
+    return torch.func.jvp(forward, primals, tangents)[1]
+
+
+def _for_each_argument(grads: Tensors) -> tuple[Tensor | None, ...]:
+    """Fills in None for the call and for the inputs that have no gradient."""
+    return None, *grads, *[None] * (_INPUT_COUNT - len(grads))
+
+
+def refuse_second_derivative(*unused: Any) -> NoReturn:
+    raise PatternError(
+        "attention can be differentiated only once, so it has no second derivative "
+        "(a Hessian, or the gradient of a gradient)."
+    )
 
 
 class _Attention(torch.autograd.Function):
     """Attention for plain autograd. It has less overhead per call than `_TransformedAttention`."""
 
     @staticmethod
-    def forward(context: Any, call: AttentionCall, *inputs: Tensor) -> Tensor:
-        context.call, context.runner = call, call.runner(*inputs[:2])
-        results = context.runner.forward(call.options, *inputs)
+    def forward(context: Any, call: Call, *tensors: Any) -> Tensors:
+        inputs = Inputs(*tensors)
+        context.call, context.runner = call, call.runner(inputs)
+        results = call.forward(inputs, context.runner)
         context.save_for_backward(*inputs, *results)
-        return results[0]
+        # Zeros for the gradient of an lse that nobody asked for would cost a launch.
+        context.set_materialize_grads(call.return_lse)
+        # A list runner holds input tensors, which activation checkpointing wants to free.
+        if isinstance(context.runner.plan, ListPlan):
+            context.runner = None
+        return results
 
     @staticmethod
-    def backward(context: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = *context.saved_tensors, output_grad
-        if torch.is_grad_enabled() or _inside_transform():
-            return None, *_Derivative.apply(context.call.backward, *tensors)
-        return None, *context.runner.backward(context.call.options, *tensors)
+    def backward(context: Any, *result_grads: Tensor) -> tuple[Tensor | None, ...]:
+        if result_grads[0] is None:
+            return _for_each_argument(())
+        call, saved = context.call, context.saved_tensors
+        if torch.is_grad_enabled() or inside_transform():
+            grads = _Derivative.apply(partial(_gradients, call), *saved, *result_grads)
+        else:
+            grads = call.backward(Inputs(*saved[:-2]), saved[-2:], result_grads, context.runner)
+        return _for_each_argument(grads)
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor) -> NoReturn:
@@ -94,12 +111,15 @@ def _over_larger_batch(
     """Implements vmap by folding the mapped axis, of `size` entries, into the batch axis."""
     if size == 0:
         raise PatternError("attention cannot be mapped by vmap over an axis with no entries.")
+
+    def folded(tensor: Tensor | None, axis: int | None) -> Tensor | None:
+        if tensor is None:
+            return None
+        stacked = tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+        return stacked.flatten(0, 1).contiguous()
+
     operation, *tensors = arguments
-    stacked = [
-        tensor.expand(size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-        for tensor, axis in zip(tensors, axes[1:], strict=True)
-    ]
-    results = apply(operation, *(tensor.flatten(0, 1).contiguous() for tensor in stacked))
+    results = apply(operation, *map(folded, tensors, axes[1:]))
     return tuple(result.unflatten(0, (size, -1)) for result in results), 0
 
 
@@ -107,23 +127,27 @@ class _TransformedAttention(torch.autograd.Function):
     """Attention in the form that the transforms of `torch.func` need."""
 
     @staticmethod
-    def forward(call: AttentionCall, *inputs: Tensor) -> Tensors:
-        return call.forward(*inputs)
+    def forward(call: Call, *tensors: Any) -> Tensors:
+        return call.forward(Inputs(*tensors))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
         context.call, *tensors = inputs
-        context.mark_non_differentiable(*output[1:])
         context.save_for_backward(*tensors, *output)
         context.save_for_forward(*tensors, *output)
 
     @staticmethod
-    def backward(context: Any, output_grad: Tensor, *unused: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_Derivative.apply(context.call.backward, *context.saved_tensors, output_grad)
+    def backward(context: Any, *result_grads: Tensor) -> tuple[Tensor | None, ...]:
+        derivative = partial(_gradients, context.call)
+        return _for_each_argument(
+            _Derivative.apply(derivative, *context.saved_tensors, *result_grads)
+        )
 
     @staticmethod
     def jvp(context: Any, unused: None, *tangents: Tensor) -> Any:
-        return _Derivative.apply(context.call.tangent, *context.saved_tensors[:3], *tangents)
+        inputs = Inputs(*context.saved_tensors[:_INPUT_COUNT])
+        given = tangents[: len(inputs.differentiable)]
+        return _Derivative.apply(partial(_tangents, context.call), *inputs, *given)
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensors, int]:
@@ -143,14 +167,11 @@ class _Derivative(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> NoReturn:
-        raise PatternError(
-            "attention can be differentiated only once, so it has no second derivative "
-            "(a Hessian, or the gradient of a gradient)."
-        )
+        refuse_second_derivative()
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor) -> NoReturn:
-        _Derivative.backward(context)
+        refuse_second_derivative()
 
     @staticmethod
     def vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensors, int]:

@@ -13,15 +13,19 @@ PlanT_contra = TypeVar("PlanT_contra", contravariant=True)
 class Backend(Protocol[PlanT_contra]):
     """Computes attention from a plan, which says which tiles to visit.
 
-    The modules `blockwise`, `bsviz_kernels.launch` and `bsviz_kernels.interpreter` implement it.
-    `query` is [batch, heads, tokens, head size]. `key` and `value` are [batch, key heads, tokens,
-    head size]. The caller has already checked them.
+    The modules `blockwise`, `gathered`, `bsviz_kernels.launch` and `bsviz_kernels.interpreter`
+    implement it. `query` is [batch, heads, queries, head size], `key` is [batch, key heads, keys,
+    head size], and `value` is [batch, key heads, keys, value size]. The caller has checked them.
     """
 
     def forward(
         self, plan: PlanT_contra, options: Options, query: Tensor, key: Tensor, value: Tensor
-    ) -> tuple[Tensor, ...]:
-        """Returns the output, shaped like `query`, then any other tensors that `backward` needs."""
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the output, [batch, heads, queries, value size], and the lse.
+
+        The lse is [batch, heads, queries], in float32 or wider: the base-2 logarithm of each
+        softmax denominator, or EMPTY_LSE if that is 0.
+        """
 
     def backward(
         self,
@@ -33,4 +37,7 @@ class Backend(Protocol[PlanT_contra]):
         results: Sequence[Tensor],
         output_grad: Tensor,
     ) -> tuple[Tensor, ...]:
-        """Returns dQ, dK and dV, shaped like the inputs. `results` is what `forward` returned."""
+        """Returns dQ, dK, dV and the deltas. `results` is what `forward` returned.
+
+        The deltas are shaped like the lse: dO · O, less `options.lse_grad`. Only sinks need them.
+        """

@@ -22,6 +22,8 @@ from bsviz.pattern.spec import Spec
 from bsviz_kernels.tiles import Tiles, TooManyTilesError, retile
 
 _layouts: SizedCache[BlockLayout] = SizedCache(lambda layout: layout.nbytes, max_bytes=2**29)
+traced_patterns: dict[str, "Pattern"] = {}
+"""By digest, the patterns that a graph traced by PyTorch refers to. The graph may run at any time."""
 
 
 class Pattern(Spec):
@@ -129,6 +131,10 @@ class Pattern(Spec):
     def plot(self) -> Any:
         """A Plotly figure of the blocks, coloured by rule."""
         return display.renderer().plot(self)
+
+    def _keep_for_traced_code(self) -> None:
+        # This is a method because torch.compile 2.11 passes no other object to untraced code.
+        traced_patterns.setdefault(self.digest, self)
 
     def _repr_html_(self) -> str:
         return display.renderer().html(self)

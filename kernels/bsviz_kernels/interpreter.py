@@ -6,7 +6,7 @@ and it is not thread-safe. So it runs in a child process, which takes one call a
 
 import threading
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bsviz_kernels.child import Child, connect
+from bsviz_kernels.lists.records import ListPlan
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Plan
 
@@ -21,26 +22,32 @@ _lock = threading.Lock()
 _child: Child | None = None
 
 
-def _to_arrays(values: Iterable[Any]) -> list[Any]:
-    """Converts the tensors among `values` to numpy arrays, which can be sent to another process."""
-
-    def convert(tensor: Tensor) -> Any:
-        # The interpreter's bfloat16 arithmetic is wrong, so it works in float32.
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().cpu().numpy()
-
-    return [convert(each) if isinstance(each, Tensor) else each for each in values]
+def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Applies `convert` to everything in nested tuples, and keeps the types of named ones."""
+    if not isinstance(value, tuple):
+        return convert(value)
+    items = [_converted(each, convert) for each in value]
+    return value._make(items) if hasattr(value, "_make") else tuple(items)
 
 
-def _to_tensors(values: Iterable[Any]) -> list[Any]:
-    return [torch.from_numpy(each) if isinstance(each, np.ndarray) else each for each in values]
+def _to_array(value: Any) -> Any:
+    """Converts a tensor to a numpy array, which can be sent to another process."""
+    if not isinstance(value, Tensor):
+        return value
+    # The interpreter's bfloat16 arithmetic is wrong, so it works in float32.
+    return (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()
+
+
+def _to_tensor(value: Any) -> Any:
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
 
 
 def _call(
-    name: Literal["forward", "backward"], plan: Plan, options: Options, tensors: Sequence[Tensor]
+    name: Literal["forward", "backward"], plan: Plan | ListPlan, options: Options, *tensors: Any
 ) -> list[Tensor]:
     """Runs one function of `launch` in the child process, and returns its results."""
     global _child
-    request = name, plan, _to_arrays(options), _to_arrays(tensors)
+    request = _converted((name, plan, options, *tensors), _to_array)
     with _lock:
         if _child is None or not _child.alive:
             _child = Child(__name__, {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""})
@@ -53,7 +60,7 @@ def _call(
             raise
     if isinstance(reply, str):
         raise RuntimeError(f"The kernel failed in Triton's interpreter:\n{reply}")
-    *results, pair_count = _to_tensors(reply)
+    *results, pair_count = _converted(reply, _to_tensor)
     if options.pair_counter is not None:
         # The kernel added to the child's copy of the counter.
         options.pair_counter.copy_(pair_count)
@@ -61,15 +68,15 @@ def _call(
 
 
 def forward(
-    plan: Plan, options: Options, query: Tensor, key: Tensor, value: Tensor
+    plan: Plan | ListPlan, options: Options, query: Tensor, key: Tensor, value: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Takes and returns the same tensors as `launch.forward`."""
-    output, lse = _call("forward", plan, options, (query, key, value))
+    output, lse = _call("forward", plan, options, query, key, value)
     return output.to(query.dtype), lse
 
 
 def backward(
-    plan: Plan,
+    plan: Plan | ListPlan,
     options: Options,
     query: Tensor,
     key: Tensor,
@@ -78,8 +85,10 @@ def backward(
     output_grad: Tensor,
 ) -> tuple[Tensor, ...]:
     """Takes and returns the same tensors as `launch.backward`."""
-    grads = _call("backward", plan, options, (query, key, value, *results, output_grad))
-    return tuple(grad.to(query.dtype) for grad in grads)
+    *grads, deltas = _call(
+        "backward", plan, options, query, key, value, tuple(results), output_grad
+    )
+    return *(grad.to(query.dtype) for grad in grads), deltas
 
 
 def _serve() -> None:
@@ -88,16 +97,11 @@ def _serve() -> None:
     from bsviz_kernels import launch, triton_internals
 
     triton_internals.fix_interpreter_loop_bounds()
-    for name, plan, option_values, arrays in requests:
+    for request in requests:
         try:
-            options = Options(*_to_tensors(option_values))
-            query, key, value, *rest = _to_tensors(arrays)
-            results: Sequence[Tensor]
-            if name == "forward":
-                results = launch.forward(plan, options, query, key, value)
-            else:
-                results = launch.backward(plan, options, query, key, value, rest[:-1], rest[-1])
-            answer: list[Any] | str = _to_arrays((*results, options.pair_counter))
+            name, plan, options, *tensors = _converted(request, _to_tensor)
+            results = getattr(launch, name)(plan, options, *tensors)
+            answer = _converted((*results, options.pair_counter), _to_array)
         except Exception:
             answer = traceback.format_exc()
         reply(answer)

@@ -34,17 +34,22 @@ class Plan:
         """How many query heads share one key head."""
         self.card = card
         self.configs = configs
-        self.is_self_test = False
-        self.launchers: dict[tuple[Pass, ...], list[Any]] = {}
-        """The `KernelLauncher` of each of these passes. `launch` creates them."""
+        self.prepared: dict[tuple[Any, ...], Any] = {}
+        """Launchers with their schedules on the device. `launch` creates them."""
+        self.used_configs: dict[Pass, Config] = {}
         self._tiles: dict[tuple[int, int], dict[Tiles, Tiles]] = {}
         self._schedules: dict[tuple[Pass, Config], Schedule] = {}
 
-    def schedule(self, name: Pass) -> Schedule:
-        config = getattr(self.configs, name)
+    def schedule(self, name: Pass, config: Config | None = None) -> Schedule:
+        """`config` defaults to the plan's own for this pass."""
+        config = config or getattr(self.configs, name)
         if (name, config) not in self._schedules:
             self._schedules.setdefault((name, config), self._build(name, config))
         return self._schedules[name, config]
+
+    def config_in_use(self, name: Pass) -> Config:
+        """The configuration that has run. It is the portable one after a failed self-test."""
+        return self.used_configs.get(name, getattr(self.configs, name))
 
     def _build(self, name: Pass, config: Config) -> Schedule:
         if name == "key_grad":

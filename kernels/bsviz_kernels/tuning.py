@@ -80,6 +80,7 @@ _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
     (64, 64): (Config(64, 64, 4, 3, 3), Config(64, 64, 4, 3, 2), Config(64, 64, 4, 4, 2)),
 }
 HOPPER_GROUP_ROWS = 64
+HOPPER_SMALLEST_HEAD = 64
 HOPPER_PRODUCER_REGISTERS = 24
 
 
@@ -106,12 +107,20 @@ def tile_side(block_size: int) -> int:
     return 16 if block_size <= 16 else 32 if block_size < 48 else 64
 
 
+@cache
 def choose(
-    card: Card, element_bytes: int, head_size: int, block_size: int, portable: bool = False
+    card: Card,
+    element_bytes: int,
+    head_size: int,
+    block_size: int,
+    portable: bool = False,
+    value_size: int | None = None,
 ) -> Configs:
     """Chooses the kernel of each pass. `portable` rules out the Hopper kernels."""
-    configs = _portable(card, element_bytes, head_size, block_size)
+    value_size = value_size or head_size
+    configs = _portable(card, element_bytes, max(head_size, value_size), block_size)
     shape = tile_side(block_size), padded_head_size(head_size)
+    portable = portable or not HOPPER_SMALLEST_HEAD <= padded_head_size(value_size) <= shape[1]
     if portable or card.capability != 90 or element_bytes != 2 or shape not in _TUNED_FOR_HOPPER:
         return configs
     pairs = zip(_TUNED_FOR_HOPPER[shape], configs, strict=True)

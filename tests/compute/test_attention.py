@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 
 import bsviz
-from bsviz.compute import backends
+from bsviz.compute import runners
 from bsviz_kernels.options import Options
 from specs import make, patterns, window
 from tensors import GPU, assert_matches_reference, every_backend, inputs
@@ -97,7 +97,7 @@ def test_long_rows_are_split_and_merged(backend):
     long_row = {"type": "global", "unit": "tokens", "positions": [0, 3]}
     pattern = make(630, 16, long_row, add_blocks=[[0, 20]])
     tensors = inputs(backend, 630)
-    plan = backends.runner_for((pattern,), tensors[0], 1, backend).plan
+    plan = runners.runner_for((pattern,), tensors[0], 1, backend).plan
     assert all(plan.schedule(name).slot_count for name in ("forward", "query_grad", "key_grad"))
     assert_matches_reference(tensors, pattern, backend)
 
@@ -111,7 +111,7 @@ def test_executed_pairs_are_what_the_kernel_counts(backend, block_size, expected
     if block_size == 24:
         pattern = pattern.replace(rules=[window(0)])
     q, k, v = inputs(backend, 90, heads=2, dtype=torch.float16)
-    runner = backends.runner_for((pattern,) * 2, q, 2, backend)
+    runner = runners.runner_for((pattern,) * 2, q, 2, backend)
     counter = torch.zeros(1, dtype=torch.int64, device=q.device)
     runner.forward(Options(log2_scale=1.0, pair_counter=counter), q, k, v)
     assert counter.item() == 2 * runner.execution().executed_pairs == 2 * expected
@@ -145,7 +145,7 @@ def test_under_autocast_and_compile_the_result_is_the_same():
         (lambda q, k, v, p: (q, k, v, p.replace(seq_len=64)), "have 32 tokens.*has 64"),
         (lambda q, k, v, p: (q[0], k, v, p), r"q must be a tensor of \[batch"),
         (lambda q, k, v, p: (q, k.half(), v, p), "share a floating-point dtype"),
-        (lambda q, k, v, p: (q, k, v[..., :8], p), "must agree"),
+        (lambda q, k, v, p: (q, k, v[:, :, :8], p), "must agree"),
         (lambda q, k, v, p: (q, k[:, :2], v[:, :2], p), "2 heads, which does not divide q's 3"),
         (lambda q, k, v, p: (q, k, v, [p, p]), "lists 2 patterns, but q has 3 heads"),
         (lambda q, k, v, p: (q, k, v, p.to_dict()), "must be a Pattern"),

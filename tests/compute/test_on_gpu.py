@@ -10,8 +10,8 @@ import bsviz
 from bsviz.bench.difference import Comparison
 from bsviz.bench.records import Workload
 from bsviz.bench.verify import verify
-from bsviz.compute.backends import runner_for
 from bsviz.compute.reference import reference_attention
+from bsviz.compute.runners import runner_for
 from bsviz_kernels.options import Options
 from bsviz_kernels.tuning import Configs
 from specs import make, patterns, window
@@ -98,9 +98,9 @@ def test_split_rows_empty_rows_and_one_pattern_per_head(size):
 def test_a_hopper_kernel_that_fails_its_self_test_is_replaced(path, fault, monkeypatch):
     if path != "hopper":
         pytest.skip("no Hopper kernel is chosen")
-    from bsviz_kernels.hopper import bindings, self_test
+    from bsviz_kernels.hopper import bindings
 
-    monkeypatch.setattr(self_test, "_verdicts", {})
+    monkeypatch.setattr("bsviz_kernels.launchers._launchers", {})
     if fault == "compiler":
         monkeypatch.setattr(bindings, "KERNELS", {})
     else:

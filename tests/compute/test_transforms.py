@@ -115,13 +115,13 @@ def test_the_kernel_refuses_forward_mode(backend, name):
 
 
 def test_pytorch_s_private_test_for_transforms_still_works():
-    seen = [derivatives._inside_transform()]
-    vmap(lambda x: seen.append(derivatives._inside_transform()) or x)(torch.ones(2))
+    seen = [derivatives.inside_transform()]
+    vmap(lambda x: seen.append(derivatives.inside_transform()) or x)(torch.ones(2))
     assert seen == [False, True]
 
 
 def test_plain_autograd_works_without_that_private_test(monkeypatch):
-    monkeypatch.setattr(derivatives, "_inside_transform", lambda: True)
+    monkeypatch.setattr(derivatives, "inside_transform", lambda: True)
     assert_same_as_reference(lambda f, q, k, v: with_gradients(f, (q, k, v), v), "torch")
 
 

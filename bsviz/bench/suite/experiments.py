@@ -11,7 +11,8 @@ from bsviz.bench.suite.measuring import ceilings, measure_cases, stamp
 from bsviz.bench.suite.records import OURS, Breakdown, Suite, Sweep
 from bsviz.bench.timing import wall_ms
 from bsviz.compute.attention import attention
-from bsviz.compute.backends import resolve, runner_for
+from bsviz.compute.backends import resolve
+from bsviz.compute.runners import runner_for
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
 from bsviz.pattern.rules import Global

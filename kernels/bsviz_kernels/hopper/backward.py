@@ -29,10 +29,10 @@ from bsviz_kernels.hopper.rings import (
     release,
     run_specialized_warps,
 )
+from bsviz_kernels.hopper.softmax import capped
 from bsviz_kernels.options import Options
+from bsviz_kernels.scores import grad_scale, through_cap
 from bsviz_kernels.tables import read_mask_id, read_visit_range
-
-LN_2 = gl.constexpr(0.6931471805599453)
 
 
 @gluon.jit
@@ -66,6 +66,8 @@ def _consume_query_rows(
         output = matrix(box(own, use, 2, CONSUMER)).load(operand_layout(TILE_N))
         delta = gl.sum(output.to(gl.float32) * held_grad.to(gl.float32), 1)
         delta = gl.convert_layout(delta, ROW_LAYOUT)
+        if call_options.lse_grad is not None:
+            delta -= gl.load(call_options.lse_grad + offsets)
         if IN_REGISTERS:
             query, output_grad = query.load(operand_layout(TILE_N)), held_grad
             fence_async_shared()
@@ -85,12 +87,14 @@ def _consume_query_rows(
             pending_weight_grads = warpgroup_mma(
                 output_grad, value.permute((1, 0)), unused, use_acc=False, is_async=True
             )
-            scores = warpgroup_mma_wait(1, deps=[pending_scores])
+            unmasked = capped(warpgroup_mma_wait(1, deps=[pending_scores]), call_options)
+            scores = unmasked
             if mask_id >= 0:
                 scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
             weights = gl.exp2(scores * call_options.log2_scale - row_lse[:, None])
             weight_grads = warpgroup_mma_wait(0, deps=[pending_weight_grads])
-            score_grads = (weights * (weight_grads - delta[:, None])).to(query.dtype)
+            score_grads = weights * (weight_grads - delta[:, None])
+            score_grads = through_cap(score_grads, unmasked, call_options).to(query.dtype)
             grad = warpgroup_mma(
                 gl.convert_layout(score_grads, operand_layout(PADDED_HEAD_SIZE)), key, grad
             )
@@ -99,7 +103,7 @@ def _consume_query_rows(
 
         if not IN_REGISTERS:
             release(own, use)
-        grad *= call_options.log2_scale * LN_2
+        grad *= grad_scale(call_options)
         if slot < 0:
             tma.store_wait(0)
             store_rows(query_grads, place, staging.index(CONSUMER), grad)
@@ -122,11 +126,11 @@ def query_grad(
     tasks: gl.tensor,
     visits: gl.tensor,
     masks: gl.tensor,
+    worker_starts: gl.tensor,
     seq_len: gl.int32,
     heads: gl.int32,
     group_size: gl.int32,
     call_options: Options,
-    worker_starts: gl.tensor,
     TILE_M: gl.constexpr,
     STAGES: gl.constexpr,
     REGISTERS: gl.constexpr,
@@ -178,6 +182,7 @@ def _consume_key_rows(
     key_grads, value_grads, slot_key_grads, slot_value_grads = results
     TILE_N: gl.constexpr = visited.buffers[0].shape[3]
     PADDED_HEAD_SIZE: gl.constexpr = visited.buffers[0].shape[4]
+    PADDED_VALUE_SIZE: gl.constexpr = visited.buffers[1].shape[4]
     unused = gl.zeros([GROUP_ROWS, TILE_N], gl.float32, product_layout(TILE_N))
     step = gl.to_tensor(0)
     for task in range(first_task, end_task):
@@ -185,7 +190,9 @@ def _consume_key_rows(
         first_visit, end_visit = read_visit_range(tasks, task)
         key, value = matrix(box(own, use, 0, CONSUMER)), matrix(box(own, use, 1, CONSUMER))
         dk = gl.zeros([GROUP_ROWS, PADDED_HEAD_SIZE], gl.float32, product_layout(PADDED_HEAD_SIZE))
-        dv = gl.zeros_like(dk)
+        dv = gl.zeros(
+            [GROUP_ROWS, PADDED_VALUE_SIZE], gl.float32, product_layout(PADDED_VALUE_SIZE)
+        )
         acquire(own, use)
         for visit in range(first_visit, end_visit):
             mask_id = read_mask_id(visits, visit)
@@ -197,7 +204,8 @@ def _consume_key_rows(
             pending_weight_grads = warpgroup_mma(
                 value, output_grad.permute((1, 0)), unused, use_acc=False, is_async=True
             )
-            scores = warpgroup_mma_wait(1, deps=[pending_scores])
+            unmasked = capped(warpgroup_mma_wait(1, deps=[pending_scores]), call_options)
+            scores = unmasked
             if mask_id >= 0:
                 scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
             weights = gl.exp2(
@@ -205,7 +213,8 @@ def _consume_key_rows(
             )
             weight_grads = warpgroup_mma_wait(0, deps=[pending_weight_grads])
             score_grads = weights * (weight_grads - _per_column(visited, step, 3, scores))
-            for_values = gl.convert_layout(weights.to(key.dtype), operand_layout(PADDED_HEAD_SIZE))
+            score_grads = through_cap(score_grads, unmasked, call_options)
+            for_values = gl.convert_layout(weights.to(key.dtype), operand_layout(PADDED_VALUE_SIZE))
             for_keys = gl.convert_layout(
                 score_grads.to(key.dtype), operand_layout(PADDED_HEAD_SIZE)
             )
@@ -221,7 +230,7 @@ def _consume_key_rows(
                 tma.store_wait(0)
                 release(own, use - 1)
 
-        dk *= call_options.log2_scale * LN_2
+        dk *= grad_scale(call_options)
         place, slot = read_place(tasks, task, CONSUMER, TILE_M)
         if slot < 0:
             # Staging buffers do not fit, so the gradients are copied out through those of K and V.
@@ -248,11 +257,11 @@ def key_grad(
     tasks: gl.tensor,
     visits: gl.tensor,
     masks: gl.tensor,
+    worker_starts: gl.tensor,
     seq_len: gl.int32,
     heads: gl.int32,
     group_size: gl.int32,
     call_options: Options,
-    worker_starts: gl.tensor,
     TILE_M: gl.constexpr,
     STAGES: gl.constexpr,
     REGISTERS: gl.constexpr,

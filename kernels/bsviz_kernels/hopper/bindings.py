@@ -35,8 +35,8 @@ def visited_statistics(tensor: Tensor, config: Config) -> Any:
 
 
 def settings(
-    config: Config, head_size: int, worker_starts: Tensor
+    config: Config, head_size: int, value_size: int
 ) -> tuple[tuple[Any, ...], dict[str, int]]:
     at_launch, for_consumers = hopper_registers(config)
-    constants = worker_starts, config.tile_m, config.stages, for_consumers
+    constants = config.tile_m, config.stages, for_consumers
     return constants, {"num_warps": config.warps, "maxnreg": at_launch}

@@ -36,15 +36,15 @@ from bsviz_kernels.hopper.rings import (
     run_specialized_warps,
 )
 from bsviz_kernels.hopper.softmax import (
-    INITIAL_MAX,
     by_thread,
+    capped,
     computed_now,
     instruction,
     rescaled,
     softmax_step,
 )
 from bsviz_kernels.options import Options
-from bsviz_kernels.portable.forward import COARSE_MAX, LARGEST_FLOAT16
+from bsviz_kernels.scores import COARSE_MAX, INITIAL_MAX, LARGEST_FLOAT16, saved_lse, with_sink
 from bsviz_kernels.tables import read_mask_id, read_visit_range
 
 
@@ -54,10 +54,11 @@ def _finish(
     results: gl.tuple,
     place: gl.tuple,
     slot: gl.tensor,
+    call_options: Options,
     CONSUMER: gl.constexpr,
     TILE_M: gl.constexpr,
 ) -> gl.tensor:
-    """Normalises and stores a finished row of tiles. Returns its output, [64, PADDED_HEAD_SIZE]."""
+    """Normalises and stores a finished row of tiles. Returns its output, [64, PADDED_VALUE_SIZE]."""
     numerator, denominator, row_max = state
     outputs, staging, lse, slot_outputs, slot_lse, seq_len, heads = results
     ROW_LAYOUT: gl.constexpr = gl.SliceLayout(1, numerator.type.layout)
@@ -67,20 +68,25 @@ def _finish(
     denominator = gl.where(empty, 1.0, denominator)
     divisor = denominator
     if staging.dtype == gl.float16:
-        # Round the denominator like the top weight in the numerator. portable/forward.py says why.
+        # Round the denominator like the top weight in the numerator. `scores.normaliser` says why.
         coarse = (gl.abs(row_max) >= COARSE_MAX) & (denominator < LARGEST_FLOAT16)
         divisor = gl.where(coarse, denominator.to(gl.float16).to(gl.float32), denominator)
-    output = numerator * per_row(instruction("rcp.approx.ftz", divisor), numerator)
-    row_lse = row_max + instruction("lg2.approx.ftz", denominator)
+    factor = instruction("rcp.approx.ftz", divisor)
+    row_lse = gl.where(empty, -float("inf"), row_max + instruction("lg2.approx.ftz", denominator))
+    if call_options.sinks is not None:
+        # The sink of a split row is added by the merge.
+        sink = gl.load(call_options.sinks + place[0] * heads + place[1])
+        factor, row_lse = with_sink(factor, row_lse, gl.where(slot < 0, sink, -float("inf")))
+    output = numerator * per_row(factor, numerator)
     if slot < 0:
         tma.store_wait(0)
         store_rows(outputs, place, staging.index(CONSUMER), output)
         offsets = token_offsets(place, seq_len, heads, ROW_LAYOUT)
-        gl.store(lse + offsets, gl.where(empty, 0.0, row_lse))
+        gl.store(lse + offsets, saved_lse(row_lse))
     else:
         store_slot(slot_outputs, slot, output, CONSUMER, TILE_M)
         slot_rows = slot * TILE_M + CONSUMER * GROUP_ROWS + gl.arange(0, GROUP_ROWS, ROW_LAYOUT)
-        gl.store(slot_lse + slot_rows, gl.where(empty, -float("inf"), row_lse))
+        gl.store(slot_lse + slot_rows, row_lse)
     return output
 
 
@@ -97,11 +103,11 @@ def _consume(
     """Runs one consumer over this program's tasks. `results` says where `_finish` writes."""
     tasks, visits, masks, first_task, end_task = tables
     TILE_N: gl.constexpr = visited.buffers[0].shape[3]
-    PADDED_HEAD_SIZE: gl.constexpr = visited.buffers[0].shape[4]
+    PADDED_VALUE_SIZE: gl.constexpr = visited.buffers[1].shape[4]
     DTYPE: gl.constexpr = visited.buffers[0].dtype
     unused = gl.zeros([GROUP_ROWS, TILE_N], gl.float32, product_layout(TILE_N))
     numerator = gl.zeros(
-        [GROUP_ROWS, PADDED_HEAD_SIZE], gl.float32, product_layout(PADDED_HEAD_SIZE)
+        [GROUP_ROWS, PADDED_VALUE_SIZE], gl.float32, product_layout(PADDED_VALUE_SIZE)
     )
     step = gl.to_tensor(0)
     query_use = step
@@ -117,6 +123,7 @@ def _consume(
         matrix(box(queries, query_use, 0, CONSUMER)), first_key, unused, use_acc=False
     )
     release(visited, step)
+    scores = capped(scores, call_options)
     if mask_id >= 0:
         scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
     row_max = gl.full(
@@ -143,11 +150,11 @@ def _consume(
             query, key.permute((1, 0)), unused, use_acc=False, is_async=True
         )
         numerator = rescaled(numerator, rescale)
-        factor = gl.convert_layout(weights.to(DTYPE), operand_layout(PADDED_HEAD_SIZE))
+        factor = gl.convert_layout(weights.to(DTYPE), operand_layout(PADDED_VALUE_SIZE))
         value = matrix(box(visited, step + 1, 1))
         pending_numerator = warpgroup_mma(factor, value, numerator, use_acc=has_sum, is_async=True)
 
-        scores = warpgroup_mma_wait(1, deps=[pending_scores])
+        scores = capped(warpgroup_mma_wait(1, deps=[pending_scores]), call_options)
         if mask_id >= 0:
             scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
         start = gl.where(new_row, INITIAL_MAX, row_max)
@@ -163,7 +170,13 @@ def _consume(
         if new_row:
             # The next product overwrites the numerator. Reusing the output's registers saves a copy.
             numerator = _finish(
-                (numerator, denominator, row_max), results, place, slot, CONSUMER, TILE_M
+                (numerator, denominator, row_max),
+                results,
+                place,
+                slot,
+                call_options,
+                CONSUMER,
+                TILE_M,
             )
             place, slot = read_place(tasks, task, CONSUMER, TILE_M)
         rescale = gl.where(new_row, 1.0, rescale)
@@ -172,10 +185,10 @@ def _consume(
         step += 1
 
     acquire(visited, step + 1)
-    last = gl.convert_layout(weights.to(DTYPE), operand_layout(PADDED_HEAD_SIZE))
+    last = gl.convert_layout(weights.to(DTYPE), operand_layout(PADDED_VALUE_SIZE))
     numerator = rescaled(numerator, rescale)
     numerator = warpgroup_mma(last, matrix(box(visited, step + 1, 1)), numerator, use_acc=has_sum)
-    _finish((numerator, denominator, row_max), results, place, slot, CONSUMER, TILE_M)
+    _finish((numerator, denominator, row_max), results, place, slot, call_options, CONSUMER, TILE_M)
     tma.store_wait(0)
     if call_options.pair_counter is not None:
         gl.atomic_add(call_options.pair_counter, (step + 1).to(gl.int64) * (GROUP_ROWS * TILE_N))
@@ -193,11 +206,11 @@ def attend(
     tasks: gl.tensor,
     visits: gl.tensor,
     masks: gl.tensor,
+    worker_starts: gl.tensor,
     seq_len: gl.int32,
     heads: gl.int32,
     group_size: gl.int32,
     call_options: Options,
-    worker_starts: gl.tensor,
     TILE_M: gl.constexpr,
     STAGES: gl.constexpr,
     REGISTERS: gl.constexpr,

@@ -1,61 +1,50 @@
-"""Checks the Hopper kernels on a small problem, once for each dtype, head size and configuration.
+"""Checks a compiled variant of the Hopper kernels on a small problem.
 
 A kernel that compiles can still be wrong: ptxas can miscompile warp-group products with no error.
 """
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bsviz_kernels import passes
+from bsviz_kernels.device_schedule import on_device
+from bsviz_kernels.kernel_launcher import KernelLauncher
 from bsviz_kernels.options import LOG2_E, Options
 from bsviz_kernels.plan import Pass, Plan
 from bsviz_kernels.schedule import LARGEST_TILE
 from bsviz_kernels.tiles import FULL, Tiles, pack
 from bsviz_kernels.tuning import Card, Configs
 
-Launch = Callable[..., Sequence[Tensor]]
-
-_TILE_ROWS = 4
+_TILE_ROWS = _HEADS = 4
+_SOFTCAP = 2.0
 _MAX_RELATIVE_ERROR = 0.02
-_verdicts: dict[tuple[Any, ...], bool] = {}
+# With one multiprocessor, each program runs several tasks and its rings wrap around.
+_TINY_CARD = Card(capability=90, shared_bytes=0, multiprocessors=1)
 
 
 def passes_self_test(
-    forward: Launch, backward: Launch, plan: Plan, passes: tuple[Pass, ...], like: Tensor
+    names: tuple[Pass, ...], configs: Configs, options: Options, query: Tensor, value: Tensor
 ) -> bool:
-    """Whether the plan's kernels for `passes` match a float64 reference. A failure warns once.
+    """Whether the kernels of these passes match a float64 reference. A failure warns.
 
-    `like` is [batch, heads, tokens, head size]. It gives the device, the dtype and the head size.
+    `query` and `value` give the device, the dtype and the head sizes. `options` says which options
+    are set.
     """
-    kernels = (
-        passes,
-        tuple(getattr(plan.configs, name) for name in passes),
-        like.dtype,
-        like.shape[3],
-    )
-    if kernels not in _verdicts:
-        try:
-            is_forward = "forward" in passes
-            launch = forward if is_forward else backward
-            error = _largest_error(launch, plan.card, plan.configs, is_forward, like)
-            problem = None if error < _MAX_RELATIVE_ERROR else f"its error is {error:.2g}"
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as failure:
-            problem = f"{type(failure).__name__}: {failure}"
-        _verdicts[kernels] = problem is None
-        if problem:
-            message = (
-                f"The Hopper kernel failed its self-test, so the portable one runs ({problem})."
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return _verdicts[kernels]
+    try:
+        error = _largest_error(names, configs, options, query, value)
+        problem = None if error < _MAX_RELATIVE_ERROR else f"its error is {error:.2g}"
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as failure:
+        problem = f"{type(failure).__name__}: {failure}"
+    if problem:
+        message = f"The Hopper kernel failed its self-test, so the portable one runs ({problem})."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return problem is None
 
 
 def _causal_tiles() -> Tiles:
@@ -67,30 +56,58 @@ def _causal_tiles() -> Tiles:
     )
 
 
-def _largest_error(
-    launch: Launch, card: Card, configs: Configs, is_forward: bool, like: Tensor
-) -> float:
-    tiles, head_size = _causal_tiles(), like.shape[3]
-    # With one multiprocessor, each program runs several tasks and its rings wrap around.
-    plan = Plan([tiles] * 4, 1, 4, replace(card, multiprocessors=1), configs)
-    plan.is_self_test = True
-    values = np.random.default_rng(0).standard_normal((4, 1, 4, tiles.seq_len, head_size))
-    *inputs, output_grad = torch.from_numpy(values).to(like.device, like.dtype)
-
-    query, key, value, upstream = (tensor.double() for tensor in (*inputs, output_grad))
-    scale = head_size**-0.5
-    options = Options(log2_scale=scale * LOG2_E)
-    scores = query @ key.mT * scale
-    scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
-    weights, lse = scores.softmax(-1), scores.logsumexp(-1) / math.log(2)
+def _reference(options: Options, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """Takes q, k, v and dO. Returns the output, the lse, dQ, dK and dV in float64."""
+    query, key, value, upstream = (tensor.double() for tensor in tensors)
+    scores, slope = query @ key.mT, torch.tensor(options.scale)
+    if options.tanh_scale is not None:
+        scores = (scores * options.tanh_scale).tanh()
+        slope = slope * options.tanh_scale * (1 - scores**2)
+    future = torch.ones_like(scores, dtype=torch.bool).triu(1)
+    scores = (scores * options.scale).masked_fill(future, -math.inf)
+    lse = scores.logsumexp(-1, keepdim=True)
+    if options.sinks is not None:
+        lse = lse.logaddexp(options.sinks.double()[..., None, None])
+    weights = (scores - lse).exp()
     output = weights @ value
-    if is_forward:
-        found, expected = launch(plan, options, *inputs), [output, lse]
+    delta = (upstream * output).sum(-1, keepdim=True)
+    if options.lse_grad is not None:
+        delta -= options.lse_grad[..., None]
+    grads = weights * (upstream @ value.mT - delta) * slope
+    return output, lse[..., 0] * LOG2_E, grads @ key, grads.mT @ query, weights.mT @ upstream
+
+
+def _largest_error(
+    names: tuple[Pass, ...], configs: Configs, given: Options, query: Tensor, value: Tensor
+) -> float:
+    tiles, sizes = _causal_tiles(), (query.shape[3], value.shape[3])
+    plan = Plan([tiles] * _HEADS, 1, _HEADS, _TINY_CARD, configs)
+    prepared = [
+        passes.Prepared(
+            KernelLauncher(name, getattr(configs, name), *sizes),
+            on_device(plan.schedule(name), query.device),
+        )
+        for name in names
+    ]
+    generator = np.random.default_rng(0)
+
+    def random(*shape: int) -> Tensor:
+        values = generator.standard_normal((1, _HEADS, *shape), np.float32)
+        return torch.from_numpy(values).to(query.device)
+
+    *inputs, output_grad = (random(tiles.seq_len, sizes[n]).to(query.dtype) for n in (0, 0, 1, 1))
+    scale, is_capped = sizes[0] ** -0.5, given.tanh_scale is not None
+    options = Options(
+        log2_scale=(_SOFTCAP if is_capped else scale) * LOG2_E,
+        tanh_scale=scale / _SOFTCAP if is_capped else None,
+        sinks=None if given.sinks is None else random() + 3,
+        lse_grad=None if given.lse_grad is None else random(tiles.seq_len),
+    )
+    output, lse, *grads = _reference(options, *inputs, output_grad)
+    if "forward" in names:
+        pairs = zip(passes.forward(prepared, options, *inputs), (output, lse), strict=True)
     else:
-        saved = output.to(like.dtype), lse.float()
-        found = launch(plan, options, *inputs, saved, output_grad)
-        delta = (upstream * output).sum(-1, keepdim=True)
-        score_grads = weights * (upstream @ value.mT - delta) * scale
-        expected = [score_grads @ key, score_grads.mT @ query, weights.mT @ upstream]
-    errors = [(a - b).norm() / b.norm() for a, b in zip(found, expected, strict=True)]
-    return float(torch.stack(errors).max())
+        tensors = *inputs, output.to(query.dtype), lse.float(), output_grad
+        found = passes.backward(prepared, options, *tensors)
+        pairs = zip(found[:3], grads, strict=True)
+    return float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())

@@ -7,8 +7,8 @@ thread, so that most steps exchange no data between threads.
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-# The start is finite, so a row with no allowed key yet gets exp2(-inf - row_max) = 0, not NaN.
-INITIAL_MAX = gl.constexpr(-3.0e38)
+from bsviz_kernels.options import Options
+
 # Subtracting any number from the scores gives the same softmax. So the maximum is updated only when
 # a weight would exceed 2^8. That is rare after a row's first tile, so the sums are seldom rescaled.
 RESCALE_THRESHOLD = gl.constexpr(8.0)
@@ -114,6 +114,14 @@ def rescaled(numerator: gl.tensor, rescale: gl.tensor) -> gl.tensor:
 def instruction(NAME: gl.constexpr, values: gl.tensor, PURE: gl.constexpr = True) -> gl.tensor:
     """Applies the PTX instruction NAME to each float32 element."""
     return gl.inline_asm_elementwise(NAME + ".f32 $0, $1;", "=f,f", [values], gl.float32, PURE, 1)
+
+
+@gluon.jit
+def capped(products: gl.tensor, call_options: Options) -> gl.tensor:
+    """Like `scores.capped`, with the hardware's tanh, which is accurate enough for 16-bit inputs."""
+    if call_options.tanh_scale is not None:
+        products = instruction("tanh.approx", products * call_options.tanh_scale)
+    return products
 
 
 @gluon.jit

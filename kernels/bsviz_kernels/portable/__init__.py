@@ -3,7 +3,8 @@
 The three attention kernels share these parameters:
 
 - `queries`, `keys`, `values`, `outputs` and their gradients: [batch, heads, tokens, head size].
-- `lse` and `deltas`: float32 [batch, query heads, padded tokens].
+  The last size is HEAD_SIZE for queries and keys, and VALUE_SIZE for values and outputs.
+- `lse`, `deltas` and `call_options.lse_grad`: float32 [batch, query heads, padded tokens].
 - `slot_*`: float32 scratch memory for the partial results of split rows.
 - `tasks`, `visits` and `masks`: the tables of a `Schedule`.
 - `heads` counts the query heads, and `group_size` of them share one key head.

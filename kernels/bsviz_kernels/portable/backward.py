@@ -15,9 +15,8 @@ from bsviz_kernels.portable.access import (
     store_slot,
     token_offsets,
 )
+from bsviz_kernels.scores import capped, grad_scale, through_cap
 from bsviz_kernels.tables import COLUMN_BITS, MEMBER_SHIFT, read_task, read_visit
-
-LN_2 = tl.constexpr(0.6931471805599453)
 
 
 @triton.jit(do_not_specialize=["seq_len", "heads", "group_size"])
@@ -42,17 +41,21 @@ def query_grad(
     TILE_N: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
     PADDED_HEAD_SIZE: tl.constexpr,
+    VALUE_SIZE: tl.constexpr,
+    PADDED_VALUE_SIZE: tl.constexpr,
 ) -> None:
     """Writes dQ. It also writes each query's delta = dO · O, which `key_grad` reads."""
     task = read_task(tasks, tl.program_id(0))
     own_place = (task.batch, task.head, task.row * TILE_M, seq_len)
     query = load_rows(queries, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
-    output_grad = load_rows(output_grads, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
-    output = load_rows(outputs, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
+    output_grad = load_rows(output_grads, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE)
+    output = load_rows(outputs, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE)
     offsets = token_offsets(own_place, heads, TILE_M)
     row_lse = tl.load(lse + offsets)
     # The softmax gradient needs sum_j weight_j (dO · V_j). That equals dO · O, which needs no keys.
     delta = tl.sum(output.to(tl.float32) * output_grad.to(tl.float32), 1)
+    if call_options.lse_grad is not None:
+        delta -= tl.load(call_options.lse_grad + offsets)
     tl.store(deltas + offsets, delta)
     key_head = task.head // group_size
 
@@ -65,17 +68,18 @@ def query_grad(
             next_column, next_mask_id = read_visit(visits, visit + 1)
             key = load_rows(keys, visited_place, TILE_N, HEAD_SIZE, PADDED_HEAD_SIZE, not MASKED)
             value = load_rows(
-                values, visited_place, TILE_N, HEAD_SIZE, PADDED_HEAD_SIZE, not MASKED
+                values, visited_place, TILE_N, VALUE_SIZE, PADDED_VALUE_SIZE, not MASKED
             )
-            scores = tl.dot(query, key.T, input_precision="ieee")
+            scores = capped(tl.dot(query, key.T, input_precision="ieee"), call_options)
             weight_grads = tl.dot(output_grad, value.T, input_precision="ieee")
-            if MASKED:
-                scores = apply_mask(scores, masks, mask_id)
-            weights = tl.exp2(scores * call_options.log2_scale - row_lse[:, None])
-            score_grads = weights * (weight_grads - delta[:, None])
+            masked = apply_mask(scores, masks, mask_id) if MASKED else scores
+            weights = tl.exp2(masked * call_options.log2_scale - row_lse[:, None])
+            score_grads = through_cap(
+                weights * (weight_grads - delta[:, None]), scores, call_options
+            )
             grad = tl.dot(score_grads.to(key.dtype), key, grad, input_precision="ieee")
 
-    grad *= call_options.log2_scale * LN_2
+    grad *= grad_scale(call_options)
     if task.slot < 0:
         store_rows(query_grads, own_place, grad, HEAD_SIZE)
     else:
@@ -105,15 +109,17 @@ def key_grad(
     TILE_N: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
     PADDED_HEAD_SIZE: tl.constexpr,
+    VALUE_SIZE: tl.constexpr,
+    PADDED_VALUE_SIZE: tl.constexpr,
 ) -> None:
     """Writes dK and dV. Tiles are transposed here: keys are rows, queries are columns."""
     task = read_task(tasks, tl.program_id(0))
     own_place = (task.batch, task.head, task.row * TILE_M, seq_len)
     key = load_rows(keys, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
-    value = load_rows(values, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
+    value = load_rows(values, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE)
 
     dk = tl.zeros([TILE_M, PADDED_HEAD_SIZE], tl.float32)
-    dv = tl.zeros([TILE_M, PADDED_HEAD_SIZE], tl.float32)
+    dv = tl.zeros([TILE_M, PADDED_VALUE_SIZE], tl.float32)
     next_target, next_mask_id = read_visit(visits, task.visit_bounds[0])
     for MASKED in tl.static_range(2):
         for visit in range(task.visit_bounds[MASKED], task.visit_bounds[MASKED + 1]):
@@ -125,25 +131,26 @@ def key_grad(
                 queries, visited_place, TILE_N, HEAD_SIZE, PADDED_HEAD_SIZE, not MASKED
             )
             output_grad = load_rows(
-                output_grads, visited_place, TILE_N, HEAD_SIZE, PADDED_HEAD_SIZE, not MASKED
+                output_grads, visited_place, TILE_N, VALUE_SIZE, PADDED_VALUE_SIZE, not MASKED
             )
             offsets = token_offsets(visited_place, heads, TILE_N)
             row_lse = tl.load(lse + offsets)
             delta = tl.load(deltas + offsets)
 
-            scores = tl.dot(key, query.T, input_precision="ieee")
+            scores = capped(tl.dot(key, query.T, input_precision="ieee"), call_options)
             weight_grads = tl.dot(value, output_grad.T, input_precision="ieee")
-            if MASKED:
-                scores = apply_mask(scores, masks, mask_id)
-            weights = tl.exp2(scores * call_options.log2_scale - row_lse[None, :])
+            masked = apply_mask(scores, masks, mask_id) if MASKED else scores
+            weights = tl.exp2(masked * call_options.log2_scale - row_lse[None, :])
             dv = tl.dot(weights.to(query.dtype), output_grad, dv, input_precision="ieee")
-            score_grads = weights * (weight_grads - delta[None, :])
+            score_grads = through_cap(
+                weights * (weight_grads - delta[None, :]), scores, call_options
+            )
             dk = tl.dot(score_grads.to(query.dtype), query, dk, input_precision="ieee")
 
-    dk *= call_options.log2_scale * LN_2
+    dk *= grad_scale(call_options)
     if task.slot < 0:
         store_rows(key_grads, own_place, dk, HEAD_SIZE)
-        store_rows(value_grads, own_place, dv, HEAD_SIZE)
+        store_rows(value_grads, own_place, dv, VALUE_SIZE)
     else:
         store_slot(slot_key_grads, task.slot, dk)
         store_slot(slot_value_grads, task.slot, dv)

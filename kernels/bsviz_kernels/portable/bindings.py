@@ -28,7 +28,8 @@ def visited_statistics(tensor: Tensor, config: Config) -> Any:
 
 
 def settings(
-    config: Config, head_size: int, worker_starts: Tensor
+    config: Config, head_size: int, value_size: int
 ) -> tuple[tuple[Any, ...], dict[str, int]]:
-    constants = config.tile_m, config.tile_n, head_size, padded_head_size(head_size)
+    sizes = head_size, padded_head_size(head_size), value_size, padded_head_size(value_size)
+    constants = config.tile_m, config.tile_n, *sizes
     return constants, {"num_warps": config.warps, "num_stages": config.stages}

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from bsviz_kernels.portable.access import store_rows, token_offsets
+from bsviz_kernels.scores import INITIAL_MAX, normaliser, saved_lse, with_sink
 from bsviz_kernels.tables import (
     MERGE_BATCH,
     MERGE_END_SLOT,
@@ -20,6 +21,7 @@ def merge_slots(
     lse: tl.tensor,
     slot_results: tl.tensor,
     slot_lse: tl.tensor,
+    sinks: tl.tensor,
     merges: tl.tensor,
     seq_len: tl.int32,
     heads: tl.int32,
@@ -41,7 +43,7 @@ def merge_slots(
     place = (batch, head, tl.load(merge + MERGE_ROW) * TILE_M + first_row, seq_len)
     end_slot = tl.load(merge + MERGE_END_SLOT)
 
-    row_max = tl.full([ROWS], -3.0e38, tl.float32)
+    row_max = tl.full([ROWS], INITIAL_MAX, tl.float32)
     denominator = tl.zeros([ROWS], tl.float32)
     total = tl.zeros([ROWS, PADDED_HEAD_SIZE], tl.float32)
     for first_slot in range(tl.load(merge + MERGE_FIRST_SLOT), end_slot, SLOTS):
@@ -62,9 +64,9 @@ def merge_slots(
         total += tl.sum(parts, 0)
 
     if lse is not None:
-        empty = denominator == 0
-        denominator = tl.where(empty, 1.0, denominator)
-        total /= denominator[:, None]
-        row_lse = tl.where(empty, 0.0, row_max + tl.log2(denominator))
-        tl.store(lse + token_offsets(place, heads, ROWS), row_lse)
+        factor, row_lse = normaliser(row_max, denominator, False)
+        if sinks is not None:
+            factor, row_lse = with_sink(factor, row_lse, tl.load(sinks + batch * heads + head))
+        total *= factor[:, None]
+        tl.store(lse + token_offsets(place, heads, ROWS), saved_lse(row_lse))
     store_rows(results, place, total, HEAD_SIZE)

@@ -1,0 +1,148 @@
+"""A checked call of `attention` or `selected_attention`, and how it runs on plain tensors."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bsviz.compute import runners
+from bsviz.compute.backends import resolve
+from bsviz.compute.runners import AnyRunner, Patterns
+from bsviz.errors import PatternError
+from bsviz_kernels.lists.records import FARTHEST_START, ChosenLists, Placement
+from bsviz_kernels.options import LOG2_E, Options
+
+
+class Inputs(NamedTuple):
+    """The tensors of a call. The first axis of each is the batch."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    sinks: Tensor | None = None
+    """[batch, heads], in float32 or wider."""
+    query_starts: Tensor | None = None
+    spans: Tensor | None = None
+    blocks: Tensor | None = None
+
+    @property
+    def differentiable(self) -> tuple[Tensor, ...]:
+        return self[:3] if self.sinks is None else (*self[:3], self.sinks)
+
+
+class Selection(NamedTuple):
+    """How `Inputs.blocks` is read."""
+
+    block_size: int
+    query_block: int
+    causal: bool
+
+
+class Call(NamedTuple):
+    """The arguments that are not tensors."""
+
+    pairs: Patterns | Selection
+    query_start: int | None
+    """None if it was not given, or was given as a tensor."""
+    scale: float | None
+    softcap: float | None
+    backend: str
+    return_lse: bool
+
+    def backend_for(self, inputs: Inputs) -> str:
+        q, v = inputs.q, inputs.v
+        return resolve(self.backend, q.device, q.dtype, max(q.shape[3], v.shape[3]))
+
+    def runner(self, inputs: Inputs) -> AnyRunner:
+        q, k, v, sinks, query_starts, spans, blocks = inputs
+        backend = self.backend_for(inputs)
+        if isinstance(self.pairs, Selection):
+            assert blocks is not None
+            lists = ChosenLists(blocks, *self.pairs)
+            return runners.list_runner(lists, self._placement(inputs), q, backend)
+        seq_len = self.pairs[0][0].seq_len
+        is_placed = self.query_start or query_starts is not None or spans is not None
+        is_scheduled = not is_placed and q.shape[2] == k.shape[2] == seq_len
+        if backend == "torch":
+            has_options = sinks is not None or self.softcap is not None or self.return_lse
+            is_scheduled = is_scheduled and not has_options and len(self.pairs) == 1
+        if is_scheduled:
+            return runners.scheduled_runner(self.pairs, q, k.shape[1], v.shape[3], backend)
+        placement = self._placement(inputs)
+        _check_inside_pattern(placement, q.shape[2], seq_len)
+        return runners.list_runner(
+            runners.pattern_lists(self.pairs, q, v, backend), placement, q, backend
+        )
+
+    def _placement(self, inputs: Inputs) -> Placement:
+        starts, spans = (each if each is None else each.contiguous() for each in inputs[4:6])
+        placement = Placement(starts, spans, self.query_start or 0)
+        check_placement(placement, inputs.k.shape[2])
+        return placement
+
+    def options(self, inputs: Inputs, lse_grad: Tensor | None = None) -> Options:
+        scale = inputs.q.shape[3] ** -0.5 if self.scale is None else self.scale
+        sinks = inputs.sinks
+        if sinks is not None:
+            sinks = sinks.clone(memory_format=torch.contiguous_format)
+        if self.softcap is None:
+            return Options(scale * LOG2_E, None, sinks, lse_grad)
+        return Options(self.softcap * LOG2_E, scale / self.softcap, sinks, lse_grad)
+
+    def forward(self, inputs: Inputs, runner: AnyRunner | None = None) -> tuple[Tensor, Tensor]:
+        """Returns what `Backend.forward` does."""
+        return (runner or self.runner(inputs)).forward(self.options(inputs), *inputs[:3])
+
+    def backward(
+        self,
+        inputs: Inputs,
+        results: tuple[Tensor, ...],
+        grads: tuple[Tensor, ...],
+        runner: AnyRunner | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Takes the output and the lse, and their gradients. Returns those of `differentiable`."""
+        output, lse = results
+        # The lse of an empty row is a constant.
+        lse_grad = (
+            (grads[1] * LOG2_E).where(lse.isfinite(), 0).contiguous() if self.return_lse else None
+        )
+        runner, options = runner or self.runner(inputs), self.options(inputs, lse_grad)
+        dq, dk, dv, deltas = runner.backward(options, *inputs[:3], output, lse, grads[0])
+        if inputs.sinks is None:
+            return dq, dk, dv
+        # A sink is like a key whose value is 0.
+        sink_weights = (inputs.sinks[..., None] * LOG2_E - lse).exp2()
+        return dq, dk, dv, -(sink_weights * deltas).sum(2)
+
+
+def _on_host(tensor: Tensor | None) -> list | None:
+    return tensor.tolist() if tensor is not None and tensor.is_cpu else None
+
+
+def check_placement(placement: Placement, key_len: int) -> None:
+    """Refuses the wrong positions that the host can see. The kernels clamp those on a GPU."""
+    for start in _on_host(placement.query_starts) or [placement.query_start]:
+        if not 0 <= start <= FARTHEST_START:
+            raise PatternError(f"query_start must be from 0 to {FARTHEST_START:,}, not {start}.")
+    for sample, (start, end) in enumerate(_on_host(placement.spans) or []):
+        if not 0 <= start <= end <= key_len:
+            raise PatternError(
+                f"spans[{sample}] is [{start}, {end}], but a span needs 0 ≤ start ≤ end ≤ "
+                f"{key_len}, the number of tokens in k."
+            )
+
+
+def _check_inside_pattern(placement: Placement, query_len: int, seq_len: int) -> None:
+    advice = "p.replace(seq_len=...) makes a longer pattern."
+    for sample, (start, end) in enumerate(_on_host(placement.spans) or []):
+        if end - start > seq_len:
+            raise PatternError(
+                f"spans[{sample}] holds {end - start} tokens, but the pattern has {seq_len}; {advice}"
+            )
+    if placement.spans is None:
+        last = max(_on_host(placement.query_starts) or [placement.query_start])
+        if last + query_len > seq_len:
+            raise PatternError(
+                f"With query_start {last}, the {query_len} queries reach position "
+                f"{last + query_len - 1}, but the pattern has {seq_len} tokens; {advice}"
+            )

@@ -1,0 +1,51 @@
+"""Runs a checked call: as a PyTorch operator if something is tracing it, and otherwise directly."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bsviz.compute import operators
+from bsviz.compute.calls import Call, Inputs
+from bsviz.compute.derivatives import differentiable_attention, inside_transform
+from bsviz_kernels.options import EMPTY_LSE
+
+# Dispatch modes, such as those of make_fx and of selective checkpointing, have no public test. If
+# PyTorch removes this one, every call takes the slower way through the operator.
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def run(call: Call, inputs: Inputs) -> Tensor | tuple[Tensor, Tensor]:
+    """Returns the output, and with `call.return_lse` also the natural log-sum-exp."""
+    if (
+        inputs.q.numel() == 0
+        or inputs.k.numel() == 0
+        or (inputs.blocks is not None and inputs.blocks.numel() == 0)
+    ):
+        output, lse = _without_pairs(inputs)
+        return (output, lse) if call.return_lse else output
+    if torch.compiler.is_compiling() or _needs_operator(inputs.q):
+        output, log2_lse = operators.apply(call, inputs)
+    else:
+        output, log2_lse = differentiable_attention(call, inputs)
+    if not call.return_lse:
+        return output
+    return output, (log2_lse * math.log(2)).masked_fill(log2_lse == EMPTY_LSE, -math.inf).float()
+
+
+def _needs_operator(q: Tensor) -> bool:
+    """The operator adds to a call's host time, so it is used only where it must be seen."""
+    is_traced = type(q) not in _PLAIN_TYPES or q.is_meta or _dispatch_modes() > 0
+    return is_traced and not inside_transform()
+
+
+def _without_pairs(inputs: Inputs) -> tuple[Tensor, Tensor]:
+    """The results when there are no samples, queries, keys or slots."""
+    q, k, v, sinks = inputs[:4]
+    # A sum of nothing is 0, and it links the results to the inputs for autograd.
+    zero = q[..., :0].sum() + k[..., :0].sum() + v[..., :0].sum()
+    lse = zero.float().expand(q.shape[:3]) + (
+        -math.inf if sinks is None else sinks[..., None].float()
+    )
+    return q.new_zeros((*q.shape[:3], v.shape[3])) + zero, lse

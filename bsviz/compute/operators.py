@@ -1,0 +1,116 @@
+"""Registers the attention calls as PyTorch operators, which torch.compile keeps in its graph.
+
+`torch.ops.bsviz.attention` and `torch.ops.bsviz.selected_attention` take the fields of `Inputs`, then
+those of `Call`. They return what `Backend.forward` does. An operator cannot take a `Pattern`, so it
+takes the patterns' digests.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bsviz.compute.calls import Call, Inputs, Selection
+from bsviz.compute.derivatives import refuse_second_derivative
+from bsviz.compute.runners import Patterns
+from bsviz.errors import PatternError
+from bsviz.pattern import Pattern
+from bsviz.pattern.pattern import traced_patterns
+
+_INPUTS = (
+    "Tensor q, Tensor k, Tensor v, "
+    "Tensor? sinks, Tensor? query_starts, Tensor? spans, Tensor? blocks"
+)
+_SETTINGS = "SymInt? query_start, float? scale, float? softcap, str backend, bool return_lse"
+_RESULTS = "Tensor output, Tensor lse, Tensor output_grad, Tensor lse_grad"
+_INPUT_COUNT, _SETTING_COUNT = len(Inputs._fields), len(Call._fields) - 1
+
+# torch.compile runs this method while it traces, instead of tracing it.
+torch.compiler.assume_constant_result(Pattern._keep_for_traced_code)
+
+
+def _digests(patterns: Patterns) -> str:
+    for sample in patterns:
+        for pattern in sample:
+            pattern._keep_for_traced_code()
+    return ";".join([",".join([pattern.digest for pattern in sample]) for sample in patterns])
+
+
+def _patterns(digests: str) -> Patterns:
+    try:
+        return tuple(
+            tuple(traced_patterns[digest] for digest in sample.split(","))
+            for sample in digests.split(";")
+        )
+    except KeyError:
+        raise PatternError(
+            "This graph was traced in another process, and its patterns are not part of it. "
+            "Trace or compile the model again here."
+        ) from None
+
+
+def _define(name: str, pairs_schema: str, read_pairs: Callable[..., Any]) -> Any:
+    """Defines an operator and its backward pass. `read_pairs` gives `Call.pairs` from its arguments."""
+
+    def parsed(arguments: tuple[Any, ...]) -> tuple[Call, Inputs]:
+        pairs = read_pairs(*arguments[_INPUT_COUNT:-_SETTING_COUNT])
+        return Call(pairs, *arguments[-_SETTING_COUNT:]), Inputs(*arguments[:_INPUT_COUNT])
+
+    def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+        call, inputs = parsed(arguments)
+        output, lse = call.forward(inputs)
+        return output.contiguous(), lse.contiguous()
+
+    def backward(*arguments: Any) -> list[Tensor]:
+        call, inputs = parsed(arguments[4:])
+        return [each.contiguous() for each in call.backward(inputs, arguments[:2], arguments[2:4])]
+
+    parameters = f"{_INPUTS}, {pairs_schema}, {_SETTINGS}"
+    forward_operator = torch.library.custom_op(
+        f"bsviz::{name}", forward, mutates_args=(), schema=f"({parameters}) -> (Tensor, Tensor)"
+    )
+    backward_operator = torch.library.custom_op(
+        f"bsviz::{name}_backward",
+        backward,
+        mutates_args=(),
+        schema=f"({_RESULTS}, {parameters}) -> Tensor[]",
+    )
+
+    def gradients(context: Any, *result_grads: Tensor) -> tuple[Tensor | None, ...]:
+        *inputs, output, lse = context.saved_tensors
+        grads = backward_operator(output, lse, *result_grads, *inputs, *context.others)
+        return *grads, *[None] * (len(inputs) + len(context.others) - len(grads))
+
+    forward_operator.register_fake(_empty_results)
+    forward_operator.register_autograd(gradients, setup_context=_save_for_backward)
+    backward_operator.register_fake(_empty_gradients)
+    backward_operator.register_autograd(refuse_second_derivative)
+    return forward_operator
+
+
+def _empty_results(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    lse = q.new_empty(q.shape[:3], dtype=torch.promote_types(q.dtype, torch.float32))
+    return q.new_empty((*q.shape[:3], v.shape[3])), lse
+
+
+def _empty_gradients(*arguments: Any) -> list[Tensor]:
+    return [each.new_empty(each.shape) for each in Inputs(*arguments[4:8]).differentiable]
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:_INPUT_COUNT], *output)
+    ctx.others = inputs[_INPUT_COUNT:]
+
+
+_attention = _define("attention", "str patterns", _patterns)
+_selected_attention = _define(
+    "selected_attention", "int block_size, int query_block, bool causal", Selection
+)
+
+
+def apply(call: Call, inputs: Inputs) -> tuple[Tensor, Tensor]:
+    pairs, *settings = call
+    if isinstance(pairs, Selection):
+        return _selected_attention(*inputs, *pairs, *settings)
+    return _attention(*inputs, _digests(pairs), *settings)

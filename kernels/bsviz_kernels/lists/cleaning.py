@@ -1,0 +1,197 @@
+"""Turns chosen blocks into lists of key tiles, on the device.
+
+It drops unused slots, repeats and blocks in the future, sorts the rest, and merges the lists of a
+query group. In ascending order, the tiles that need no mask come first.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from bsviz_kernels.lists.geometry import NO_LIMIT, ListTables, clamp, read_span
+from bsviz_kernels.lists.records import ChosenLists, Placement
+from bsviz_kernels.tables import VISIT_FIELDS, VISIT_MASK_ID, VISIT_TARGET
+
+# The kernel sorts by comparing all pairs of slots. Above this size, PyTorch's sort is faster.
+_MAX_SLOTS_SORTED_IN_KERNEL = 512
+_READ_AHEAD = 8
+
+
+class Cleaned(NamedTuple):
+    tables: ListTables
+    """`bounds` is [batch, list heads, query groups, 3]. Each list has room for `capacity` visits."""
+    capacity: int
+
+
+@triton.jit
+def _read_slots(
+    blocks: tl.tuple, group: tl.tuple, index: tl.tensor, CONSTANTS: tl.constexpr
+) -> tl.tensor:
+    """The blocks at `index` among a query group's slots, or NO_LIMIT where no key is allowed."""
+    first_slot, slots, slot_count = blocks
+    first_token, query_len, span = group
+    BLOCK_SIZE: tl.constexpr = CONSTANTS.block_size
+    block = tl.load(first_slot + index, index < slot_count, other=-1)
+    end_key = span.key_count
+    if CONSTANTS.causal:
+        end_token = tl.minimum(
+            first_token + (index // slots + 1) * CONSTANTS.query_block, query_len
+        )
+        end_key = clamp(span.first_position + end_token, 0, end_key)
+    return tl.where((block >= 0) & (block < tl.cdiv(end_key, BLOCK_SIZE)), block, NO_LIMIT).to(
+        tl.int32
+    )
+
+
+@triton.jit(
+    do_not_specialize=[
+        *("blocks", "query_starts", "query_start", "query_len", "key_len"),
+        *("list_heads", "given_lists", "slots"),
+    ]
+)
+def clean_lists(
+    blocks: tl.tensor,
+    scratch: tl.tensor,
+    bounds: tl.tensor,
+    visits: tl.tensor,
+    query_starts: tl.tensor,
+    query_start: tl.int32,
+    query_len: tl.int32,
+    key_len: tl.int32,
+    list_heads: tl.int32,
+    given_lists: tl.int32,
+    slots: tl.int32,
+    CONSTANTS: tl.constexpr,
+) -> None:
+    """Writes the list of one query group. `scratch` has two numbers for each of its slots."""
+    MERGED: tl.constexpr = CONSTANTS.merged_lists
+    WIDTH: tl.constexpr = CONSTANTS.slots_at_once
+    BLOCK_SIZE: tl.constexpr = CONSTANTS.block_size
+    TILE_N: tl.constexpr = CONSTANTS.tile_n
+    TILES: tl.constexpr = (BLOCK_SIZE + TILE_N - 1) // TILE_N
+    program, group_count = tl.program_id(0), tl.cdiv(given_lists, MERGED)
+    list_head_id, first_list = program // group_count, program % group_count * MERGED
+    span = read_span(
+        (query_starts, None, query_start), list_head_id // list_heads, key_len, key_len
+    )
+    slot_count = tl.minimum(given_lists - first_list, MERGED) * slots
+    given = (blocks + (list_head_id * given_lists + first_list) * slots, slots, slot_count)
+    first_token = first_list * CONSTANTS.query_block
+    group = (first_token, query_len, span)
+    ascending, owners = (
+        scratch + 2 * program * MERGED * slots,
+        scratch + (2 * program + 1) * MERGED * slots,
+    )
+
+    for start in range(0, slot_count, WIDTH):
+        index = start + tl.arange(0, WIDTH)
+        block = _read_slots(given, group, index, CONSTANTS)
+        rank = index
+        if not CONSTANTS.is_sorted:
+            rank = tl.zeros([WIDTH], tl.int32)
+            for other_start in range(0, slot_count, WIDTH):
+                other_index = other_start + tl.arange(0, WIDTH)
+                other = _read_slots(given, group, other_index, CONSTANTS)[None, :]
+                is_tie = (other == block[:, None]) & (other_index[None, :] < index[:, None])
+                rank += tl.sum(((other < block[:, None]) | is_tie).to(tl.int32), 1)
+        tl.store(ascending + rank, block, index < slot_count)
+        if MERGED > 1:
+            tl.store(owners + rank, index // slots, index < slot_count)
+    tl.debug_barrier()
+
+    end_key, end_of_full_tiles = span.key_count, span.key_count
+    if CONSTANTS.causal:
+        end_token = tl.minimum(first_token + MERGED * CONSTANTS.query_block, query_len)
+        end_key = clamp(span.first_position + end_token, 0, key_len)
+        end_of_full_tiles = clamp(span.first_position + first_token + 1, 0, key_len)
+    first = program * (MERGED * TILES) * slots
+    block_count, full_count, tile_count = first * 0, first * 0, first * 0
+    for start in range(0, slot_count, WIDTH):
+        index = start + tl.arange(0, WIDTH)
+        block = tl.load(ascending + index, index < slot_count, other=NO_LIMIT)
+        before = tl.load(ascending + index - 1, (index > 0) & (index < slot_count), other=-1)
+        is_used = block != NO_LIMIT
+        is_new = is_used & (block != before)
+        nth_block = block_count + tl.cumsum(is_new.to(tl.int32), 0) - 1
+        entry = visits + VISIT_FIELDS * (first + nth_block * TILES)
+        for tile in range(TILES):
+            tl.store(entry + VISIT_FIELDS * tile + VISIT_TARGET, block * TILES + tile, is_new)
+            tl.store(entry + VISIT_FIELDS * tile + VISIT_MASK_ID, 0, is_new)
+        if MERGED > 1:
+            tl.debug_barrier()
+            bit = 1 << tl.load(owners + index, is_used, other=0)
+            for tile in range(TILES):
+                tl.atomic_or(entry + VISIT_FIELDS * tile + VISIT_MASK_ID, bit, is_used, "relaxed")
+        block_start = tl.where(is_new, block, 0) * BLOCK_SIZE
+        block_count += tl.sum(is_new.to(tl.int32))
+        begun = clamp(tl.cdiv(end_key - block_start, TILE_N), 0, TILES)
+        tile_count += tl.sum(tl.where(is_new, begun, 0))
+        if MERGED == 1 and BLOCK_SIZE % TILE_N == 0:
+            whole = clamp((end_of_full_tiles - block_start) // TILE_N, 0, TILES)
+            full_count += tl.sum(tl.where(is_new, whole, 0))
+    tl.store(bounds + 3 * program, first)
+    tl.store(bounds + 3 * program + 1, first + full_count)
+    tl.store(bounds + 3 * program + 2, first + tile_count)
+
+
+@dataclass(frozen=True)
+class _Constants:
+    block_size: int
+    query_block: int
+    causal: bool
+    tile_n: int
+    merged_lists: int
+    slots_at_once: int
+    is_sorted: bool
+
+
+def clean(
+    lists: ChosenLists,
+    placement: Placement,
+    lengths: tuple[int, int],
+    tile_n: int,
+    merged_lists: int = 1,
+) -> Cleaned:
+    """`lengths` is (queries, keys). The visits after a list's end are not initialised."""
+    blocks = lists.blocks
+    batch, list_heads, given_lists, slots = blocks.shape
+    is_sorted = slots > _MAX_SLOTS_SORTED_IN_KERNEL
+    if is_sorted:
+        blocks = blocks.where(blocks >= 0, torch.iinfo(blocks.dtype).max).sort().values
+    shape = batch, list_heads, triton.cdiv(given_lists, merged_lists)
+    programs, group_slots = batch * list_heads * shape[2], merged_lists * slots
+    capacity = group_slots * triton.cdiv(lists.block_size, tile_n)
+
+    def allocate(*sizes: int) -> Tensor:
+        return blocks.new_empty(sizes, dtype=torch.int32)
+
+    bounds, visits = allocate(*shape, 3), allocate(programs * capacity + _READ_AHEAD, 2)
+    slots_at_once = 16 if group_slots <= 16 else 64
+    constants = _Constants(
+        lists.block_size,
+        lists.query_block,
+        lists.causal,
+        tile_n,
+        merged_lists,
+        slots_at_once,
+        is_sorted,
+    )
+    clean_lists[(programs,)](
+        blocks.contiguous(),
+        allocate(2 * programs * group_slots),
+        bounds,
+        visits,
+        placement.query_starts,
+        placement.query_start,
+        *lengths,
+        list_heads,
+        given_lists,
+        slots,
+        constants,
+        num_warps=slots_at_once // 16,
+    )
+    return Cleaned(ListTables(bounds, visits, None, None), capacity)

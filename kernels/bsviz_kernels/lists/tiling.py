@@ -1,0 +1,153 @@
+"""Chooses the tiles of the list kernels, and how many programs share one list."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from bsviz_kernels.plan import Pass
+from bsviz_kernels.tuning import Card, padded_head_size, tile_side
+
+# A visit records which of its query group's lists name it in the bits of one integer.
+_MAX_MERGED_LISTS = 31
+# Merging lists compares every slot with every other.
+_MAX_MERGED_SLOTS = 512
+_SMALLEST_TILE = 16
+_MERGED_ROWS = 64
+_MIN_VISITS_PER_SPLIT = 2
+_MAX_SPLITS = 128
+_PROGRAMS_PER_SM = 2
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The compile-time constants of a list kernel. A tile has `tile_m` rows and `tile_n` keys.
+
+    Its rows are `tokens` consecutive queries, each with `packed_heads` query heads. Those heads have
+    the same keys and the same list, so the keys are read once for all of them.
+    """
+
+    tile_m: int
+    tile_n: int
+    tokens: int
+    packed_heads: int
+    heads_per_list: int
+    list_tokens: int
+    """The queries that share a list: the height of a pattern's tiles, or `query_block`."""
+    merged_lists: int
+    """How many consecutive chosen lists are merged into one, so that a tile has enough rows."""
+    block_size: int
+    """The keys in a chosen block, which may need several tiles. For a pattern it is `tile_n`."""
+    causal: bool
+    head_size: int
+    padded_head_size: int
+    value_size: int
+    padded_value_size: int
+    warps: int
+    stages: int
+
+    @property
+    def tiles_per_block(self) -> int:
+        return -(-self.block_size // self.tile_n)
+
+    @property
+    def group_tokens(self) -> int:
+        return self.list_tokens * self.merged_lists
+
+    @property
+    def tiles_per_group(self) -> int:
+        return -(-self.group_tokens // self.tokens)
+
+    @property
+    def head_packs(self) -> int:
+        """The tiles that the heads of one list need side by side."""
+        return -(-self.heads_per_list // self.packed_heads)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the choice of tiles depends on. Positions and the number of keys are not part of it."""
+
+    card: Card
+    element_bytes: int
+    head_size: int
+    value_size: int
+    heads_per_list: int
+    list_tokens: int
+    block_size: int
+    causal: bool
+    slots: int | None
+    """None for a pattern."""
+
+
+def _power_of_two_above(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def _on_tensor_cores(card: Card, element_bytes: int) -> bool:
+    return element_bytes == 2 and card.capability >= 80
+
+
+def key_tile(card: Card, element_bytes: int, head_size: int, block_size: int) -> int:
+    """The keys that one visit reads. `head_size` is the larger of those of keys and values."""
+    widest = 64 if _on_tensor_cores(card, element_bytes) else 32
+    return min(tile_side(block_size), widest if head_size <= 128 else widest // 2)
+
+
+def query_class(query_len: int, heads_per_list: int) -> int:
+    """Rounds a list's rows up to one of three sizes, so that few lengths need a compilation."""
+    rows = query_len * heads_per_list
+    return 16 if rows <= 16 else 64 if rows <= 256 else 128
+
+
+@cache
+def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
+    """`rows` comes from `query_class`."""
+    card, heads = problem.card, problem.heads_per_list
+    padded_sizes = padded_head_size(problem.head_size), padded_head_size(problem.value_size)
+    largest_size = max(padded_sizes)
+    tile_n = key_tile(card, problem.element_bytes, largest_size, problem.block_size)
+    on_tensor_cores = _on_tensor_cores(card, problem.element_bytes)
+    if on_tensor_cores:
+        tallest = 64 if name != "forward" or largest_size > 128 else 128
+        tallest = 32 if largest_size > 128 and card.shared_bytes < 2**17 else tallest
+    else:
+        tallest = 32 if largest_size <= 128 else 16
+
+    list_rows, merged = problem.list_tokens * heads, 1
+    if problem.slots is not None:
+        wanted = min(rows, tallest, _MERGED_ROWS) // list_rows
+        merged = max(1, min(wanted, _MAX_MERGED_LISTS, _MAX_MERGED_SLOTS // problem.slots))
+    tile_m = max(_SMALLEST_TILE, min(rows, tallest, _power_of_two_above(list_rows * merged)))
+    if name == "key_grad":
+        # This pass gathers its rows from many lists.
+        tile_m, merged = tallest, 1
+    packed_heads = -(-heads // -(-heads // tile_m))
+    tokens = min(tile_m // packed_heads, problem.list_tokens * merged)
+    if problem.slots is None:
+        # A tile must not cross from one row of the pattern into the next.
+        tokens = _power_of_two_above(tokens + 1) // 2
+
+    stages = 1 if not on_tensor_cores else 3 if tile_m < 64 and card.has_tma else 2
+    is_large = largest_size > (128 if on_tensor_cores else 64)
+    return Tiling(
+        tile_m,
+        tile_n,
+        tokens,
+        packed_heads,
+        heads,
+        problem.list_tokens,
+        merged,
+        problem.block_size,
+        problem.causal,
+        problem.head_size,
+        padded_sizes[0],
+        problem.value_size,
+        padded_sizes[1],
+        warps=8 if is_large and (tile_m >= 64 or not on_tensor_cores) else 4,
+        stages=stages,
+    )
+
+
+def split_count(card: Card, programs: int, longest_list: int) -> int:
+    """Into how many parts to cut each list, so that a few queries still occupy the whole card."""
+    wanted = card.multiprocessors * _PROGRAMS_PER_SM // programs
+    return max(1, min(wanted, longest_list // _MIN_VISITS_PER_SPLIT, _MAX_SPLITS))
