@@ -24,6 +24,15 @@ class Span(NamedTuple):
         return self.first + (self.size - 1)
 
 
+class Interval(NamedTuple):
+    """The positions from `first` up to, but not including, `end`. The two arrays have the same
+    shape. An interval is empty where `end <= first`.
+    """
+
+    first: Indices
+    end: Indices
+
+
 class Bounds(NamedTuple):
     """What is known about blocks without evaluating their pairs. When in doubt, `maybe_some` is
     True and `surely_all` is False.

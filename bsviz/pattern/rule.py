@@ -17,7 +17,7 @@ from pydantic import (
 
 from bsviz.pattern.axes import Axis
 from bsviz.pattern.growth_order import RuleGrowth
-from bsviz.pattern.indices import Bounds, Indices, Mask, Span
+from bsviz.pattern.indices import Bounds, Indices, Interval, Mask, Span
 from bsviz.pattern.limits import MAX_RULE_NUMBER
 from bsviz.pattern.scaling import Scale
 
@@ -184,6 +184,14 @@ class Rule(Frozen):
         no axis, each result has the full broadcast shape of the spans, or is a single value.
         """
         return Bounds(np.array(True), np.array(False))
+
+    def key_interval(self, query: Indices, length: int) -> Interval | None:
+        """The keys that each query attends, if they are always consecutive, and otherwise None.
+
+        Both ends have the shape of `query`, and may lie outside the sequence. The layout
+        builds token masks from them without evaluating `allows` for each pair.
+        """
+        return None
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         """For a token rule: arrays with one number per block, which identify the block's token mask.

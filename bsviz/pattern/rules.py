@@ -17,7 +17,7 @@ from bsviz.pattern import bits as bit_text
 from bsviz.pattern.axes import Axis
 from bsviz.pattern.growth_order import Order, RuleGrowth
 from bsviz.pattern.hashing import pair_hash
-from bsviz.pattern.indices import Bounds, Indices, Mask, Span, same_run_bounds
+from bsviz.pattern.indices import Bounds, Indices, Interval, Mask, Span, same_run_bounds
 from bsviz.pattern.rule import (
     FROM_ARRAY,
     Blocks,
@@ -71,6 +71,9 @@ class Dense(Rule):
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
         return Bounds(np.array(True), np.array(True))
 
+    def key_interval(self, query: Indices, length: int) -> Interval:
+        return Interval(np.zeros_like(query), np.full_like(query, length))
+
     def growth(self, causal: bool) -> RuleGrowth:
         return RuleGrowth(Order.QUADRATIC, rate=1)
 
@@ -114,6 +117,10 @@ class Window(Rule):
             _holds_multiple(np.maximum(low, -extent), np.minimum(high, extent), self.dilation),
             (low >= -extent) & (high <= extent) & (self.dilation == 1),
         )
+
+    def key_interval(self, query: Indices, length: int) -> Interval | None:
+        extent = self._extent(length)
+        return Interval(query - extent, query + (extent + 1)) if self.dilation == 1 else None
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         return (queries.first - keys.first,)
@@ -232,13 +239,19 @@ class Global(Rule):
         listed = self.positions if self.direction in ("both", axis) else ()
         return np.array(sorted({at % length for at in listed if -length <= at < length}), np.int32)
 
+    def _is_listed(self, axis: str, index: Indices, length: int) -> Mask:
+        if self.direction not in ("both", axis):
+            return np.zeros(np.shape(index), bool)
+        table = np.zeros(length, bool)
+        table[self._listed(axis, length)] = True
+        return table.take(index)
+
     def _count(self, axis: str, span: Span, length: int) -> Indices:
         listed = self._listed(axis, length)
         return np.searchsorted(listed, span.last, "right") - np.searchsorted(listed, span.first)
 
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
-        rows, columns = self._listed("rows", length), self._listed("columns", length)
-        return np.isin(query, rows) | np.isin(key, columns)
+        return self._is_listed("rows", query, length) | self._is_listed("columns", key, length)
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
         most = np.maximum(
@@ -297,6 +310,10 @@ class Chunks(Rule):
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
         return same_run_bounds(self._chunk, queries, keys)
+
+    def key_interval(self, query: Indices, length: int) -> Interval:
+        first = query - (query - self.shift) % self.size
+        return Interval(first, first + self.size)
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         return (queries.first - self.shift) % self.size, queries.first - keys.first
@@ -388,6 +405,9 @@ class Prefix(Rule):
             self.allows(queries.last, keys.first, length),
             self.allows(queries.first, keys.last, length),
         )
+
+    def key_interval(self, query: Indices, length: int) -> Interval:
+        return Interval(np.zeros_like(query), np.maximum(query + 1, self.size))
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         in_prefix = np.clip(self.size - keys.first, 0, keys.size)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from pydantic import (
 )
 
 from bsviz.pattern import limits
-from bsviz.pattern.indices import Indices, Mask
+from bsviz.pattern.indices import Indices, Interval, Mask
 from bsviz.pattern.rule import FROM_ARRAY, Block, Blocks, Boolean, Count, Frozen, Integer, Rule
 from bsviz.pattern.rules import AnyRule, Random
 
@@ -144,20 +145,28 @@ class Spec(Frozen):
         return self.documents or (self.seq_len,)
 
     @cached_property
-    def _document_ends(self) -> bytes:
+    def _border_bytes(self) -> bytes:
         # These are bytes because a cached array would break the comparison of two specs.
-        return np.cumsum(self.document_lengths[:-1], dtype=np.int32).tobytes()
+        return np.array([0, *accumulate(self.document_lengths)], np.int32).tobytes()
+
+    @property
+    def _borders(self) -> Indices:
+        """[documents + 1]: where each document starts, and where the last one ends."""
+        return np.frombuffer(self._border_bytes, np.int32)
 
     def document_of(self, tokens: Indices) -> Indices:
         """The number of each token's document, in the shape of `tokens`."""
-        return np.searchsorted(np.frombuffer(self._document_ends, np.int32), tokens, "right")
+        return self._borders[1:-1].searchsorted(tokens, "right")
+
+    def _document_around(self, tokens: Indices) -> Interval:
+        borders, document = self._borders, self.document_of(tokens)
+        return Interval(borders.take(document), borders[1:].take(document))
 
     def within_document(self, tokens: Indices) -> tuple[Indices, Indices]:
         """Each token's position in its document, and that document's length, both in the shape of
         `tokens`."""
-        borders = np.r_[0, np.frombuffer(self._document_ends, np.int32), self.seq_len]
-        document = self.document_of(tokens)
-        return tokens - borders[document], borders[document + 1] - borders[document]
+        first, end = self._document_around(tokens)
+        return tokens - first, end - first
 
     def restarts(self, rule: Rule) -> bool:
         """Whether the rule counts from each document's start. Random and explicit pairs never do."""
@@ -178,6 +187,13 @@ class Spec(Frozen):
         if self.documents:
             allowed = allowed & (self.document_of(query) == self.document_of(key))
         return allowed
+
+    def dense_keys(self, query: Indices) -> Interval:
+        """The keys that causality and documents alone allow each query token, in the shape of
+        `query`. Neither end ever falls as the query rises, and neither is past `seq_len`.
+        """
+        first, end = self._document_around(query)
+        return Interval(first, np.minimum(end, query + 1) if self.causal else end)
 
     @property
     def deterministic_rules(self) -> tuple[Rule, ...]:

@@ -6,10 +6,10 @@ memory, and a *merge* combines the row's slots. An empty row is a merge of no sl
 A *worker* is one of the programs that the GPU runs at the same time.
 """
 
-import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,8 @@ MEMBER_SHIFT = 20
 _MIN_SPLIT_LENGTH = 8
 # A task starts at least this many of its own lengths before the launch is expected to end.
 _HEAD_START = 2
-# Pipelined kernels read past the current visit, so the table ends with this many unused entries.
-_READ_AHEAD = 8
+# Pipelined kernels read past the current visit, so the table ends with these unused entries.
+_READ_AHEAD = np.array([[0, FULL]] * 8, np.int32)
 
 
 class TaskField(IntEnum):
@@ -114,25 +114,25 @@ def build_schedule(
     With `persistent`, each worker gets a fixed list of tasks. With `per_sample`, `heads` lists the
     heads of every sample in turn. Otherwise all samples have the same heads.
     """
-    masks, first_mask = mask_words(list(dict.fromkeys(sum(heads, ()))))
-    visit_runs, part_starts, visit_count = [], {}, 0
-    for members in dict.fromkeys(heads):
+    numbers = {members: number for number, members in enumerate(dict.fromkeys(heads))}
+    masks, first_mask = mask_words(list(dict.fromkeys(chain.from_iterable(numbers))))
+    visit_runs, part_starts, visit_count = [], [], 0
+    for members in numbers:
         visits, starts = visit_table(members, first_mask)
         visit_runs.append(visits)
-        part_starts[members] = starts + visit_count
+        part_starts.append(starts + visit_count)
         visit_count += len(visits)
-    visit_runs.append(np.tile(np.array([0, FULL], np.int32), (_READ_AHEAD, 1)))
+    visit_runs.append(_READ_AHEAD)
 
-    starts = np.stack([part_starts[members] for members in heads])
-    if per_sample:
-        starts = starts.reshape(batch, -1, starts.shape[1])
-    else:
-        starts = np.tile(starts, (batch, 1, 1))
-    tasks, merges = _tasks(starts, workers)
-    worker_starts = np.zeros(1, np.int32)
+    distinct_head = np.array([numbers[members] for members in heads] * (1 if per_sample else batch))
+    tasks, merges = _tasks(np.array(part_starts), distinct_head.reshape(batch, -1), workers)
+    costs = _costs(tasks)
+    order, worker_starts = _long_tasks_early(costs, workers), np.zeros(1, np.int32)
     if persistent:
-        tasks, worker_starts = _assign_to_workers(tasks, workers)
+        by_worker, worker_starts = _assign_to_workers(costs.take(order), workers)
+        order = order.take(by_worker)
     shape = heads[0][0].height, heads[0][0].width
+    tasks = tasks.take(order, axis=0)
     return Schedule(*shape, tasks, np.concatenate(visit_runs), masks, merges, worker_starts)
 
 
@@ -141,18 +141,29 @@ def _lengths(tasks: Table) -> Indices:
     return tasks[:, TaskField.END_VISIT] - tasks[:, TaskField.FIRST_VISIT]
 
 
-def _table(columns: dict[IntEnum, Indices]) -> Table:
+def _table(entries: int, columns: dict[IntEnum, Indices | int]) -> Table:
     """Stacks one array per field into [entries, fields], in the order of the fields."""
-    return np.column_stack([columns[field] for field in sorted(columns)]).astype(np.int32)
+    table = np.empty((entries, len(columns)), np.int32)
+    for field, column in columns.items():
+        table[:, field] = column
+    return table
+
+
+def _offsets(counts: Indices) -> Indices:
+    """[runs + 1]: where each run starts and the last one ends, given the runs' lengths."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    counts.cumsum(out=offsets[1:])
+    return offsets
 
 
 def mask_words(tile_sets: Sequence[Tiles]) -> tuple[Table, dict[Tiles, int]]:
     """Returns all masks in one table, and the index of each tile set's first mask."""
     packed = np.concatenate([tiles.masks for tiles in tile_sets])
-    packed = np.pad(packed, [(0, 0), (0, 0), (0, -packed.shape[2] % 4)])
+    if padding := -packed.shape[2] % 4:
+        packed = np.pad(packed, [(0, 0), (0, 0), (0, padding)])
     # Rows go last so that threads holding neighbouring rows read neighbouring words.
     words = np.ascontiguousarray(packed.view("<i4").swapaxes(1, 2))
-    firsts = np.cumsum([0, *(len(tiles.masks) for tiles in tile_sets)]).tolist()
+    firsts = accumulate((len(tiles.masks) for tiles in tile_sets), initial=0)
     return words, dict(zip(tile_sets, firsts, strict=False))
 
 
@@ -165,85 +176,139 @@ def visit_table(members: tuple[Tiles, ...], first_mask: dict[Tiles, int]) -> tup
     visits = np.concatenate(
         [
             _table(
+                len(tiles.rows),
                 {
                     VisitField.TARGET: tiles.columns | member << MEMBER_SHIFT,
                     VisitField.MASK_ID: np.where(
                         tiles.mask_ids == FULL, FULL, tiles.mask_ids + first_mask[tiles]
                     ),
-                }
+                },
             )
             for member, tiles in enumerate(members)
         ]
     )
-    visits = visits[np.argsort(parts, kind="stable")]
-    lengths = np.bincount(parts, minlength=2 * members[0].row_count)
-    return visits, np.r_[0, lengths.cumsum()]
+    visits = visits.take(parts.argsort(kind="stable"), axis=0)
+    return visits, _offsets(np.bincount(parts, minlength=2 * members[0].row_count))
 
 
-def _tasks(part_starts: Indices, workers: int) -> tuple[Table, Table]:
-    """Returns the tasks and the merges, given [batch, heads, 2 × rows + 1] visit offsets."""
-    shape = part_starts[..., 1::2].shape
-    begins, first_masked = part_starts[..., :-1:2].ravel(), part_starts[..., 1::2].ravel()
-    lengths = part_starts[..., 2::2].ravel() - begins
-    batch, head, row = np.indices(shape).reshape(3, -1)
+def _tasks(part_starts: Indices, distinct_head: Indices, workers: int) -> tuple[Table, Table]:
+    """Returns the tasks and the merges of all heads.
+
+    `part_starts` is [distinct heads, 2 × rows + 1] visit offsets, and `distinct_head` is
+    [batch, heads] indices into it. Heads run in turn, so that their keys stay in the L2 cache.
+    """
+    visit_count = int((part_starts[:, -1] - part_starts[:, 0])[distinct_head].sum())
     # A row is split only if it exceeds one worker's share, because the others would wait for it.
-    longest = max(_MIN_SPLIT_LENGTH, lengths.sum() // workers)
+    tasks, merges = _distinct_tasks(part_starts, max(_MIN_SPLIT_LENGTH, visit_count // workers))
+    tasks, task_counts = _for_each_head(tasks, distinct_head, len(part_starts))
+    if len(merges):
+        merges, _ = _for_each_head(merges, distinct_head, len(part_starts))
+        slots = _offsets(merges[:, MergeField.END_SLOT] - merges[:, MergeField.FIRST_SLOT])
+        merges[:, MergeField.FIRST_SLOT], merges[:, MergeField.END_SLOT] = slots[:-1], slots[1:]
+        split = np.flatnonzero(tasks[:, TaskField.SLOT] != NO_SLOT)
+        # Each head's slots follow those of the heads before it.
+        first_slots = split.searchsorted(_offsets(task_counts)[:-1])
+        tasks[split, TaskField.SLOT] += first_slots.repeat(task_counts)[split]
+    return tasks, merges
+
+
+def _distinct_tasks(part_starts: Indices, longest: int) -> tuple[Table, Table]:
+    """Returns the tasks and the merges of each distinct head, whose index is in the HEAD field.
+
+    A task has at most `longest` visits. The tasks of each head number their slots from 0.
+    """
+    row_count = part_starts.shape[1] // 2
+    begins, first_masked = part_starts[:, :-1:2].ravel(), part_starts[:, 1::2].ravel()
+    lengths = part_starts[:, 2::2].ravel() - begins
+    head, row = np.divmod(np.arange(len(lengths)), row_count)
     parts = -(-lengths // longest)
-    row_of_task = np.repeat(np.arange(len(parts)), parts)
-    nth = np.arange(len(row_of_task)) - (parts.cumsum() - parts)[row_of_task]
+    row_of_task = np.arange(len(parts)).repeat(parts)
+    nth = np.arange(len(row_of_task)) - _offsets(parts)[row_of_task]
     begin = begins[row_of_task] + lengths[row_of_task] * nth // parts[row_of_task]
     end = begins[row_of_task] + lengths[row_of_task] * (nth + 1) // parts[row_of_task]
 
     merged = parts != 1
-    end_slots = parts[merged].cumsum()
+    slots = _offsets(parts * merged)
+    first_slot = slots[:-1] - slots[head * row_count]
     merges = _table(
+        len(parts),
         {
-            MergeField.BATCH: batch[merged],
-            MergeField.HEAD: head[merged],
-            MergeField.ROW: row[merged],
-            MergeField.FIRST_SLOT: end_slots - parts[merged],
-            MergeField.END_SLOT: end_slots,
-        }
+            MergeField.BATCH: 0,
+            MergeField.HEAD: head,
+            MergeField.ROW: row,
+            MergeField.FIRST_SLOT: first_slot,
+            MergeField.END_SLOT: first_slot + parts,
+        },
     )
-    needs_slot = merged[row_of_task]
     tasks = _table(
+        len(row_of_task),
         {
-            TaskField.BATCH: batch[row_of_task],
+            TaskField.BATCH: 0,
             TaskField.HEAD: head[row_of_task],
             TaskField.ROW: row[row_of_task],
             TaskField.FIRST_VISIT: begin,
-            TaskField.FIRST_MASKED_VISIT: np.clip(first_masked[row_of_task], begin, end),
+            TaskField.FIRST_MASKED_VISIT: first_masked[row_of_task].clip(begin, end),
             TaskField.END_VISIT: end,
-            TaskField.SLOT: np.where(needs_slot, needs_slot.cumsum() - 1, NO_SLOT),
-        }
+            TaskField.SLOT: np.where(merged[row_of_task], first_slot[row_of_task] + nth, NO_SLOT),
+        },
     )
-    # Heads run in turn, so that their keys stay in the L2 cache. In a head, long tasks go first.
-    order = np.lexsort((begin - end, row_of_task // shape[-1]))
-    return _long_tasks_early(tasks[order], workers), merges
+    # In a head, long tasks go first.
+    return tasks.take(np.lexsort((begin - end, head[row_of_task])), axis=0), merges[merged]
+
+
+def _for_each_head(
+    table: Table, distinct_head: Indices, distinct_count: int
+) -> tuple[Table, Indices]:
+    """Copies the tasks or merges of the distinct heads for each head of each sample in turn.
+
+    Also returns [batch × heads]: how many entries each head got. Both kinds of table start with the
+    BATCH and HEAD fields.
+    """
+    starts = table[:, TaskField.HEAD].searchsorted(np.arange(distinct_count + 1))
+    runs = [table[start:end] for start, end in pairwise(starts.tolist())]
+    copies = np.concatenate([runs[number] for number in distinct_head.ravel().tolist()])
+    counts = (starts[1:] - starts[:-1]).take(distinct_head.ravel())
+    batch, head = np.divmod(np.arange(len(counts), dtype=np.int32), distinct_head.shape[1])
+    copies[:, TaskField.BATCH] = batch.repeat(counts)
+    copies[:, TaskField.HEAD] = head.repeat(counts)
+    return copies, counts
 
 
 def _costs(tasks: Table) -> Indices:
     # Starting and finishing a task costs about as much as one visit.
-    return _lengths(tasks) + 1
+    return _lengths(tasks).astype(np.int64) + 1
 
 
-def _long_tasks_early(tasks: Table, workers: int) -> Table:
-    """Moves forward each task that would otherwise still be running after all the others."""
-    costs = _costs(tasks)
-    starts = (costs.cumsum() - costs) / workers
-    latest_starts = costs.sum() / workers - _HEAD_START * costs
-    return tasks[np.argsort(np.minimum(starts, latest_starts), kind="stable")]
-
-
-def _assign_to_workers(tasks: Table, workers: int) -> tuple[Table, Table]:
-    """Gives each task in turn to the worker that would be free first.
-
-    Returns the tasks grouped by worker, and [workers + 1] offsets into them.
+def _long_tasks_early(costs: Indices, workers: int) -> Indices:
+    """Returns [tasks]: the launch order. It moves forward each task that would otherwise still be
+    running after all the others.
     """
-    workers = min(workers, len(tasks))
-    # Load and worker share one integer, which the heap compares much faster than a pair.
-    loads, assigned = list(range(workers)), []
-    for cost in _costs(tasks).tolist():
-        assigned.append(heapq.heapreplace(loads, loads[0] + cost * workers) % workers)
-    counts = np.bincount(np.array(assigned, int), minlength=workers)
-    return tasks[np.argsort(assigned, kind="stable")], np.r_[0, counts.cumsum()].astype(np.int32)
+    before = _offsets(costs)
+    latest_starts = before[-1] / workers - _HEAD_START * costs
+    return np.minimum(before[:-1] / workers, latest_starts).argsort(kind="stable")
+
+
+def _assign_to_workers(costs: Indices, workers: int) -> tuple[Indices, Table]:
+    """Gives each task in turn to the worker that would be free first, or the lowest of several.
+
+    Returns [tasks] indices that group the tasks by worker, and [workers + 1] offsets into them.
+    """
+    workers = min(workers, len(costs))
+    # Load and worker share one integer, so that one sort orders the workers by both.
+    loads, steps = np.arange(workers, dtype=np.int64), costs * workers
+    assigned, done = np.empty_like(steps), 0
+    while done < len(steps):
+        # The next tasks go to the workers in the order in which they become free. That holds
+        # until one of these tasks ends before the next worker is free.
+        starts = loads[: len(steps) - done]
+        ends = starts + steps[done : done + workers]
+        count = int((np.minimum.accumulate(ends) < starts).argmax()) or len(starts)
+        assigned[done : done + count] = starts[:count]
+        loads[:count] = ends[:count]
+        loads.sort()
+        done += count
+    assigned %= max(workers, 1)
+    counts = np.bincount(assigned, minlength=workers)
+    # numpy sorts 8-bit and 16-bit integers by radix, which is several times faster.
+    by_worker = assigned.astype(np.min_scalar_type(workers)).argsort(kind="stable")
+    return by_worker, _offsets(counts).astype(np.int32)

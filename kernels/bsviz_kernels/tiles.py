@@ -1,5 +1,6 @@
 """A sparse grid of tiles with token masks, and its conversion to tiles of another shape."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ FULL = -1
 """The mask id of a tile in which every pair is allowed."""
 
 MAX_PIECES = 2**27
+_EMPTY = -2
 _BYTES_AT_A_TIME = 2**24
 
 
@@ -60,17 +62,29 @@ def unpack(masks: PackedMasks, width: int) -> NDArray[np.bool_]:
     return np.unpackbits(masks, axis=-1, count=width, bitorder="little").view(bool)
 
 
+def _words(masks: PackedMasks) -> NDArray[np.unsignedinteger]:
+    """[masks, words]: each mask in the widest integers that fit, which are faster than bytes."""
+    size = masks.shape[1] * masks.shape[2]
+    return np.ascontiguousarray(masks).reshape(-1, size).view(f"u{math.gcd(size, 8)}")
+
+
 def pairs_in(masks: PackedMasks) -> Indices:
     """Counts the allowed pairs in each mask. Returns [masks]."""
-    return np.bitwise_count(masks).sum(axis=(1, 2), dtype=np.int64)
+    return np.bitwise_count(_words(masks)).sum(axis=1, dtype=np.int64)
 
 
 def distinct_masks(masks: PackedMasks) -> tuple[PackedMasks, Indices]:
-    """Returns the distinct masks, and [masks] indices that map each given mask to one of them."""
-    size = masks.shape[1] * masks.shape[2]
-    whole = np.ascontiguousarray(masks).reshape(-1, size).view(f"V{size}").ravel()
-    _, first, places = np.unique(whole, return_index=True, return_inverse=True)
-    return masks[first], places.astype(np.int32)
+    """Returns the distinct masks, and [masks] indices that map each given mask to one of them.
+
+    The masks are sorted by their bytes, so the result does not depend on the given order.
+    """
+    words = _words(masks)
+    order = words.view(f"V{words.shape[1] * words.itemsize}").ravel().argsort(kind="stable")
+    words, is_new = words.take(order, axis=0), np.ones(len(order), bool)
+    is_new[1:] = (words[1:] != words[:-1]).any(axis=1)
+    places = np.empty(len(order), np.int32)
+    places[order] = is_new.cumsum() - 1
+    return masks.take(order[is_new], axis=0), places
 
 
 def _batches(indices: Indices, bytes_each: int) -> list[Indices]:
@@ -80,22 +94,74 @@ def _batches(indices: Indices, bytes_each: int) -> list[Indices]:
 
 def transpose(tiles: Tiles) -> Tiles:
     """Returns the same pairs with keys as rows."""
-    masks = np.empty((len(tiles.masks), tiles.width, -(-tiles.height // 8)), np.uint8)
-    for some in _batches(np.arange(len(masks)), tiles.height * tiles.width):
-        masks[some] = pack(unpack(tiles.masks[some], tiles.width).swapaxes(1, 2))
-    order = np.argsort(tiles.columns, kind="stable")
+    order = tiles.columns.argsort(kind="stable")
     rows, columns, mask_ids = tiles.columns[order], tiles.rows[order], tiles.mask_ids[order]
+    masks = _transposed_masks(tiles.masks, tiles.width)
     return Tiles(tiles.seq_len, tiles.width, tiles.height, rows, columns, mask_ids, masks)
+
+
+def _transposed_masks(masks: PackedMasks, width: int) -> PackedMasks:
+    """Returns [masks, width, ceil(height / 8)], without unpacking the masks."""
+    count, height, row_bytes = masks.shape
+    column_bytes = -(-height // 8)
+    by_column = np.zeros((count, row_bytes, 8 * column_bytes), np.uint8)
+    by_column[..., :height] = masks.swapaxes(1, 2)
+    transposed = np.empty((count, row_bytes, 8, column_bytes), np.uint8)
+    for bit in range(8):
+        columns = np.packbits(by_column & (1 << bit), bitorder="little")
+        transposed[:, :, bit] = columns.reshape(count, row_bytes, column_bytes)
+    return np.ascontiguousarray(transposed.reshape(count, 8 * row_bytes, column_bytes)[:, :width])
 
 
 def retile(source: Tiles, height: int, width: int) -> Tiles:
     """Returns the same pairs in tiles of another shape.
 
     A *piece* is the overlap of a source tile and a new tile. Most pieces have the same mask as many
-    others, so each piece mask is computed once. A new tile's mask is the union of its pieces' masks.
+    others, so each piece mask is computed once.
     """
     if (height, width) == (source.height, source.width):
         return source
+    count = len(source.rows) * _max_overlaps(source.height, height)
+    count *= _max_overlaps(source.width, width)
+    if count > MAX_PIECES:
+        raise TooManyTilesError(
+            f"This pattern cuts into {count:,} pieces for tiles of {height}×{width}, and the limit "
+            f"is {MAX_PIECES:,}. Make it shorter or sparser."
+        )
+    if source.height % height == source.width % width == width % 8 == 0:
+        return _split(source, height, width)
+    return _join_pieces(source, height, width)
+
+
+def _split(source: Tiles, height: int, width: int) -> Tiles:
+    """Retiles where each piece is a whole new tile, and is made of whole bytes of a source mask."""
+    down, across = source.height // height, source.width // width
+    # Moving each row of a piece as one element is much faster than moving its bytes.
+    piece_rows = np.ascontiguousarray(source.masks).view(f"V{width // 8}")
+    piece_rows = piece_rows.reshape(-1, down, height, across).swapaxes(2, 3)
+    piece_masks = piece_rows.ravel().view(np.uint8).reshape(-1, height, width // 8)
+    pairs = pairs_in(piece_masks)
+    partial = np.flatnonzero((pairs > 0) & (pairs < height * width))
+    # The extra entries at the end are the pieces of a full tile, which FULL (-1) selects.
+    piece_ids = np.full(len(pairs) + down * across, FULL, np.int32)
+    piece_ids[np.flatnonzero(pairs == 0)] = _EMPTY
+    masks, piece_ids[partial] = distinct_masks(piece_masks.take(partial, axis=0))
+
+    # The arrays are [down, source tiles, across], so the pieces of each new row are in order.
+    mask_ids = piece_ids.reshape(-1, down, across).swapaxes(0, 1).take(source.mask_ids, axis=1)
+    rows, columns = np.empty((2, *mask_ids.shape), np.int32)
+    for nth in range(across):
+        rows[..., nth] = source.rows * down + np.arange(down, dtype=np.int32)[:, None]
+        columns[..., nth] = source.columns * across + nth
+    kept = np.flatnonzero(mask_ids != _EMPTY)
+    if down > 1:
+        kept = kept[rows.take(kept).argsort(kind="stable")]
+    rows, columns, mask_ids = rows.take(kept), columns.take(kept), mask_ids.take(kept)
+    return Tiles(source.seq_len, height, width, rows, columns, mask_ids, masks)
+
+
+def _join_pieces(source: Tiles, height: int, width: int) -> Tiles:
+    """Retiles to any shape. A new tile's mask is the union of its pieces' masks."""
     column_count = -(-source.seq_len // width)
     places, piece_mask_ids, piece_masks = _pieces(source, height, width, column_count)
     pairs = pairs_in(piece_masks)[piece_mask_ids]
@@ -141,13 +207,6 @@ def _pieces(
     source: Tiles, height: int, width: int, column_count: int
 ) -> tuple[Indices, Indices, PackedMasks]:
     """Returns each piece's new tile (as a row-major index) and mask index, and the piece masks."""
-    count = len(source.rows) * _max_overlaps(source.height, height)
-    count *= _max_overlaps(source.width, width)
-    if count > MAX_PIECES:
-        raise TooManyTilesError(
-            f"This pattern cuts into {count:,} pieces for tiles of {height}×{width}, and the limit "
-            f"is {MAX_PIECES:,}. Make it shorter or sparser."
-        )
     rows, tops = _overlaps(source.rows, source.height, height)
     columns, lefts = _overlaps(source.columns, source.width, width)
     rows, tops, columns, lefts = rows[..., None], tops[..., None], columns[:, None], lefts[:, None]

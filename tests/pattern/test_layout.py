@@ -110,7 +110,9 @@ def test_a_pattern_far_past_the_limit_is_refused(rules):
 def test_the_limit_on_evaluated_pairs_is_exact(pattern, patch):
     with mock.patch.object(bounds, "PATCH", patch):
         draws.listed_grid(pattern)
-        with mock.patch.object(block_layout, "_evaluate", wraps=block_layout._evaluate) as evaluate:
+        with mock.patch.object(
+            block_layout, "block_masks", wraps=block_layout.block_masks
+        ) as evaluate:
             fresh_layout(pattern)
         _, rules, samples = evaluate.call_args.args
         needed = len(samples.keys) * pattern.block_size**2 * max(1, len(rules))

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from bsviz.errors import PatternError
 from bsviz.pattern import limits
 from bsviz.pattern.indices import Indices, Mask, Span, positions, slabs
+from bsviz.pattern.layout.block_masks import block_masks
 from bsviz.pattern.layout.bounds import bands, dense_bounds, dense_columns, span_of
 from bsviz.pattern.layout.mask_classes import Undecided, mask_classes
 from bsviz.pattern.layout.per_document import LayoutRule, layout_rules
 from bsviz.pattern.rule import Block, Rule
 from bsviz.pattern.spec import Spec
-from bsviz_kernels.tiles import FULL, PackedMasks, Tiles, distinct_masks, pack, pairs_in
+from bsviz_kernels.tiles import FULL, PackedMasks, Tiles, distinct_masks, pairs_in
 
 
 class State(IntEnum):
@@ -57,9 +58,12 @@ class BlockLayout:
 
     def tiles(self) -> Tiles:
         """The active blocks as tiles of the block's own size, which is what the kernels take."""
-        rows, columns = (index.astype(np.int32) for index in np.nonzero(self.states))
+        # numpy finds the true elements of a flat boolean array far faster than those of a grid.
+        places = np.flatnonzero(self.active).astype(np.int32)
+        rows = places // len(self.states)
+        columns = places - rows * len(self.states)
         mask_ids = np.full(len(rows), FULL, np.int32)
-        mask_ids[self.states[rows, columns] == State.PARTIAL.value] = self.mask_ids
+        mask_ids[self.states.take(places) == State.PARTIAL.value] = self.mask_ids
         size = self.block_size
         return Tiles(self.seq_len, size, size, rows, columns, mask_ids, self.masks)
 
@@ -84,9 +88,10 @@ def dense_blocks(spec: Spec, rows: slice = slice(None), size: int | None = None)
 
 def block_grid(spec: Spec, blocks: Sequence[Block], rows: Indices | slice = slice(None)) -> Mask:
     """[rows, blocks]: True at the listed blocks. `rows` must be in ascending order."""
-    wanted, listed = positions(spec.blocks)[rows], block_list(blocks)
+    wanted = positions(spec.blocks)[rows]
     grid = np.zeros((len(wanted), spec.blocks), bool)
-    if len(listed):
+    if len(blocks):
+        listed = block_list(blocks)
         queries, keys = listed[np.isin(listed[:, 0], wanted)].T
         grid[np.searchsorted(wanted, queries), keys] = True
     return grid
@@ -138,7 +143,7 @@ def active_blocks(spec: Spec, rules: Sequence[Rule], among: Mask) -> Mask:
     states, _, class_of_block, samples, token_rules = _classify(spec, rules, nothing, among)
     # A block that is allowed as a whole needs no mask to show that it holds a pair.
     has_pair, unknown = samples.whole.copy(), np.flatnonzero(~samples.whole)
-    has_pair[unknown] = pairs_in(_evaluate(spec, token_rules, samples.among(unknown))) > 0
+    has_pair[unknown] = pairs_in(block_masks(spec, token_rules, samples.among(unknown))) > 0
     active: Mask = states == State.FULL.value
     active[states == State.PARTIAL.value] = has_pair[class_of_block]
     return active
@@ -160,11 +165,12 @@ def build_layout(spec: Spec, rules: Sequence[Rule], added: Mask, removed: Mask) 
     states, undecided, class_of_block, samples, token_rules = _classify(
         spec, rules, added, ~removed
     )
-    masks = _evaluate(spec, token_rules, samples)
+    masks = block_masks(spec, token_rules, samples)
     pairs = pairs_in(masks)
     is_partial = (pairs > 0) & (pairs < spec.block_size**2)
-    state_of_class = np.select([is_partial, pairs > 0], [State.PARTIAL, State.FULL], State.EMPTY)
-    states[states == State.PARTIAL.value] = state_of_class.astype(np.uint8)[class_of_block]
+    # EMPTY is 0, FULL 1 and PARTIAL 2.
+    state_of_class = (pairs > 0).view(np.uint8) + is_partial.view(np.uint8)
+    states[undecided.queries, undecided.keys] = state_of_class[class_of_block]
     states.flags.writeable = False
     mask_of_class = np.zeros(len(masks), np.int32)
     masks, mask_of_class[is_partial] = distinct_masks(masks[is_partial])
@@ -204,19 +210,3 @@ def _states_from_bounds(
                 spec, f"cut through more blocks than the limit of {limits.MAX_UNDECIDED_BLOCKS:,}"
             )
     return states, Undecided(*map(np.concatenate, zip(*found, strict=True)))
-
-
-def _evaluate(spec: Spec, token_rules: Sequence[LayoutRule], blocks: Undecided) -> PackedMasks:
-    """[count, block size, ceil(block size / 8)]: the bit-packed token mask of each block."""
-    size, last = spec.block_size, spec.seq_len - 1
-    masks = np.empty((len(blocks.keys), size, -(-size // 8)), np.uint8)
-    for some in slabs(len(masks), size * size):
-        query = blocks.queries[some, None, None] * size + positions(size)[:, None]
-        key = blocks.keys[some, None, None] * size + positions(size)
-        inside = (query <= last) & (key <= last)
-        query, key = np.minimum(query, last), np.minimum(key, last)
-        allowed = blocks.whole[some, None, None]
-        for rule in token_rules:
-            allowed = allowed | rule.allows(query, key, spec.seq_len)
-        masks[some] = pack(allowed & inside & spec.dense_allows(query, key))
-    return masks

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from bsviz.pattern import axes
-from bsviz.pattern.indices import Bounds, Indices, Mask, Span, positions, same_run_bounds
+from bsviz.pattern.indices import SLAB_ELEMENTS, Bounds, Indices, Mask, Span, positions
 from bsviz.pattern.layout.per_document import LayoutRule
 from bsviz.pattern.spec import Spec
 
 # A patch is a square of PATCH × PATCH blocks. If a rule allows all or none of a patch, the rule is
 # not evaluated for the blocks in it.
 PATCH = 64
+# The most rows of patches in one band.
+_TALLEST_BAND = 4
 
 
 def span_of(spec: Spec, blocks: Indices, side: int = 1) -> Span:
@@ -33,25 +35,27 @@ def _bounds(spec: Spec, rule: LayoutRule, queries: Indices, keys: Indices, side:
 
 def dense_bounds(spec: Spec, queries: Span, keys: Span) -> Bounds:
     """Exactly which squares hold a dense pair, and which hold only dense pairs. The spans are in
-    tokens and broadcast against each other.
+    tokens, start at multiples of their common size, and broadcast against each other.
     """
-    some = np.array(True)
-    every = (queries.last < spec.seq_len) & (keys.last < spec.seq_len)
-    if spec.causal:
-        some, every = keys.first <= queries.last, every & (keys.last <= queries.first)
-    if spec.documents:
-        together = same_run_bounds(spec.document_of, queries, keys)
-        some, every = some & together.maybe_some, every & together.surely_all
-    return Bounds(some, every)
+    size, last = keys.size, queries.last
+    top, bottom = spec.dense_keys(queries.first), spec.dense_keys(last)
+    # Narrow integers are compared several times faster.
+    narrow = np.min_scalar_type(spec.seq_len // size + 1)
+    column = (keys.first // size).astype(narrow)
+
+    def is_between(first: Indices, end: Indices) -> Mask:
+        return (first.astype(narrow) <= column) & (column < end.astype(narrow))
+
+    return Bounds(
+        is_between(top.first // size, -(-bottom.end // size)),
+        is_between(-(-bottom.first // size), top.end // size * (last < spec.seq_len)),
+    )
 
 
 def dense_columns(spec: Spec, queries: Span) -> slice:
     """The range of key squares, of the queries' size, that holds all dense pairs of the queries."""
-    keys = Span(positions(-(-spec.seq_len // queries.size)) * queries.size, queries.size)
-    first, last = queries.first.min(), int(queries.last.max())
-    is_dense = dense_bounds(spec, Span(np.array([first]), last + 1 - int(first)), keys).maybe_some
-    found = np.flatnonzero(np.broadcast_to(is_dense, keys.first.shape))
-    return slice(int(found[0]), int(found[-1]) + 1)
+    first, end = spec.dense_keys(np.array([queries.first.min(), queries.last.max()]))
+    return slice(int(first[0]) // queries.size, -(-int(end[1]) // queries.size))
 
 
 def _nothing(*shape: int) -> Bounds:
@@ -93,26 +97,32 @@ def _grids(spec: Spec, rules: list[LayoutRule]) -> list[list[Mask]]:
     return [[axes.as_grid(axis, side, spec.blocks) for side in lines[axis]] for axis in lines]
 
 
-def bands(
-    spec: Spec, rules: Iterable[LayoutRule], wanted: Mask
-) -> Iterator[tuple[tuple[slice, slice], Bounds]]:
-    """Yields the rows and columns of each band of PATCH rows that has a wanted block, with the
-    rules' joint bounds [rows, columns] there. `wanted` is [blocks, blocks].
+def _wanted_bands(spec: Spec, wanted: Mask, height: int) -> Iterator[tuple[slice, slice]]:
+    """The rows and columns of each band of `height` rows that has a wanted block. The columns are
+    the whole patches that hold the band's dense pairs.
     """
-    parts = [part for rule in dict.fromkeys(rules) for part in rule.parts()]
-    grids, patches = _grids(spec, parts), -(-spec.blocks // PATCH)
-    rough = {rule: patch_bounds(spec, rule) for rule in parts if not rule.axis}
+    tops, side = range(0, spec.blocks, height), PATCH * spec.block_size
+    span = span_of(spec, np.array(tops), height)
+    firsts, ends = spec.dense_keys(span.first).first, spec.dense_keys(span.last).end
+    for top, first, end in zip(tops, firsts.tolist(), ends.tolist(), strict=True):
+        band = slice(top, top + height), slice(first // side * PATCH, -(-end // side) * PATCH)
+        if wanted[band].any():
+            yield band
+
+
+def _bands_by_patch(
+    spec: Spec, rules: list[LayoutRule], wanted: Mask
+) -> Iterator[tuple[tuple[slice, slice], Bounds]]:
+    """Like `bands`, for rules with no axis. Each band is one patch high."""
+    patches = -(-spec.blocks // PATCH)
+    rough = {rule: patch_bounds(spec, rule) for rule in rules}
     filled = np.zeros((patches, patches), bool)
     for bounds in rough.values():
         filled |= bounds.surely_all
     index = np.minimum(positions(patches * PATCH), spec.blocks - 1).reshape(patches, PATCH)
 
-    for band in range(patches):
-        run = dense_columns(spec, span_of(spec, index[band, :1], PATCH))
-        rows = slice(band * PATCH, (band + 1) * PATCH)
-        columns = slice(run.start * PATCH, run.stop * PATCH)
-        if not wanted[rows, columns].any():
-            continue
+    for rows, columns in _wanted_bands(spec, wanted, PATCH):
+        band, run = rows.start // PATCH, slice(columns.start // PATCH, columns.stop // PATCH)
         height, width = wanted[rows, columns].shape
         queries, keys = index[band, :height, None], index[run]
         total = _nothing(height, *keys.shape)
@@ -121,7 +131,27 @@ def bands(
         for rule, bounds in rough.items():
             if (mixed := bounds.maybe_some[band, run] & ~filled[band, run]).any():
                 _join_patches(total, mixed, _bounds(spec, rule, queries, keys[mixed].ravel()))
-        total = Bounds(*(side.reshape(height, -1)[:, :width] for side in total))
+        yield (rows, columns), Bounds(*(side.reshape(height, -1)[:, :width] for side in total))
+
+
+def _empty_bands(spec: Spec, wanted: Mask) -> Iterator[tuple[tuple[slice, slice], Bounds]]:
+    """Like `bands`, for no rules."""
+    # In a small grid, the fixed cost of a band outweighs the blocks that a low band would skip.
+    patches = min(_TALLEST_BAND, max(1, SLAB_ELEMENTS // (PATCH * spec.blocks)))
+    for band in _wanted_bands(spec, wanted, patches * PATCH):
+        yield band, _nothing(*wanted[band].shape)
+
+
+def bands(
+    spec: Spec, rules: Iterable[LayoutRule], wanted: Mask
+) -> Iterator[tuple[tuple[slice, slice], Bounds]]:
+    """Yields the rows and columns of each band of rows that has a wanted block, with the rules'
+    joint bounds [rows, columns] there. `wanted` is [blocks, blocks].
+    """
+    parts = [part for rule in dict.fromkeys(rules) for part in rule.parts()]
+    grids, others = _grids(spec, parts), [rule for rule in parts if not rule.axis]
+    found = _bands_by_patch(spec, others, wanted) if others else _empty_bands(spec, wanted)
+    for band, total in found:
         for grid in grids:
-            _join(total, (side[rows, columns] for side in grid))
-        yield (rows, columns), total
+            _join(total, (side[band] for side in grid))
+        yield band, total

@@ -6,13 +6,13 @@ document, which is enough because the layout removes all other pairs.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Protocol
 
 import numpy as np
 
 from bsviz.pattern.axes import Axis
-from bsviz.pattern.indices import Bounds, Indices, Mask, Span, positions
+from bsviz.pattern.indices import Bounds, Indices, Interval, Mask, Span, positions
 from bsviz.pattern.rule import Rule, Unit
 from bsviz.pattern.rules import Dense
 from bsviz.pattern.spec import Spec
@@ -33,6 +33,8 @@ class LayoutRule(Protocol):
     def allows(self, query: Indices, key: Indices, length: int) -> Mask: ...
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds: ...
+
+    def key_interval(self, query: Indices, length: int) -> Interval | None: ...
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]: ...
 
@@ -64,21 +66,31 @@ class _Stripes(_Restarted):
         """[length]: whether each row or column is allowed."""
 
         def alone(length: int) -> Mask:
-            index = positions(length) // self.step
-            return np.broadcast_to(self.rule.allows(index, index, int(index[-1]) + 1), length)
+            table, own = np.empty(length, bool), index[:length]
+            table[:] = self.rule.allows(own, own, -(-length // self.step))
+            return table
 
         lengths = self.lengths.tolist()
+        index = positions(max(lengths)) // self.step
         by_length = {length: alone(length) for length in set(lengths)}
         return np.concatenate([by_length[length] for length in lengths])
+
+    @cached_property
+    def _allowed(self) -> Indices:
+        """The allowed rows or columns, in order."""
+        return np.flatnonzero(self._table)
 
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         return self._table[query if self.axis == "query" else key]
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:
         span = queries if self.axis == "query" else keys
-        before, end = np.r_[0, self._table.cumsum()], np.minimum(span.last + 1, length)
-        count = before[end] - before[span.first]
+        end = np.minimum(span.last + 1, length)
+        count = self._allowed.searchsorted(end) - self._allowed.searchsorted(span.first)
         return Bounds(count > 0, count == end - span.first)
+
+    def key_interval(self, query: Indices, length: int) -> None:
+        return None
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         span = queries if self.axis == "query" else keys
@@ -135,7 +147,7 @@ class _Shifted(_Restarted):
         last_start = np.minimum(self._start_of(queries.last), self._start_of(keys.last))
         if queries.size == self.step:
             corners = self._corners(queries, keys, start)
-            some, every = np.any(corners, axis=0), np.all(corners, axis=0)
+            some, every = reduce(np.logical_or, corners), reduce(np.logical_and, corners)
         else:
             # A span that starts inside one of the rule's units reaches into one more.
             size = queries.size // self.step + (self.step > 1)
@@ -144,6 +156,14 @@ class _Shifted(_Restarted):
         # Only a square on the diagonal can hold pairs of several documents. It stays undecided.
         in_one = start == last_start
         return Bounds(in_one & some | (start < last_start), in_one & every)
+
+    def key_interval(self, query: Indices, length: int) -> Interval | None:
+        start = self._start_of(query)
+        local = self.rule.key_interval(self._local(query, start), self._longest)
+        if local is None:
+            return None
+        # Clipping keeps the product inside 32 bits.
+        return Interval(*(start + side.clip(0, self._longest) * self.step for side in local))
 
     def signature(self, queries: Span, keys: Span, length: int) -> tuple[Indices, ...]:
         # The signature need not say where documents end, because the layout adds that itself.
