@@ -108,6 +108,8 @@ class Window(Rule):
 
     def allows(self, query: Indices, key: Indices, length: int) -> Mask:
         near = abs(query - key) <= self._extent(length)
+        if self.dilation == 1:
+            return near
         return near & (query % self.dilation == key % self.dilation)
 
     def bounds(self, queries: Span, keys: Span, length: int) -> Bounds:

@@ -296,18 +296,21 @@ def _assign_to_workers(costs: Indices, workers: int) -> tuple[Indices, Table]:
     workers = min(workers, len(costs))
     # Load and worker share one integer, so that one sort orders the workers by both.
     loads, steps = np.arange(workers, dtype=np.int64), costs * workers
-    assigned, done = np.empty_like(steps), 0
-    while done < len(steps):
+    assigned, done, total = np.empty_like(steps), 0, len(steps)
+    while done < total:
         # The next tasks go to the workers in the order in which they become free. That holds
         # until one of these tasks ends before the next worker is free.
-        starts = loads[: len(steps) - done]
-        ends = starts + steps[done : done + workers]
-        count = int((np.minimum.accumulate(ends) < starts).argmax()) or len(starts)
-        assigned[done : done + count] = starts[:count]
+        if total - done < workers:
+            loads = loads[: total - done]
+        ends = loads + steps[done : done + workers]
+        count = int((np.minimum.accumulate(ends) < loads).argmax()) or len(loads)
+        # The next round overwrites the entries past `count`.
+        assigned[done : done + workers] = loads
         loads[:count] = ends[:count]
         loads.sort()
         done += count
-    assigned %= max(workers, 1)
+    # numpy divides by a constant much faster than it takes a remainder.
+    assigned -= assigned // max(workers, 1) * workers
     counts = np.bincount(assigned, minlength=workers)
     # numpy sorts 8-bit and 16-bit integers by radix, which is several times faster.
     by_worker = assigned.astype(np.min_scalar_type(workers)).argsort(kind="stable")

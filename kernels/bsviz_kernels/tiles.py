@@ -96,21 +96,24 @@ def transpose(tiles: Tiles) -> Tiles:
     """Returns the same pairs with keys as rows."""
     order = tiles.columns.argsort(kind="stable")
     rows, columns, mask_ids = tiles.columns[order], tiles.rows[order], tiles.mask_ids[order]
-    masks = _transposed_masks(tiles.masks, tiles.width)
+    masks = np.empty((len(tiles.masks), tiles.width, -(-tiles.height // 8)), np.uint8)
+    step = max(1, _BYTES_AT_A_TIME // (tiles.width * masks.shape[2]))
+    for start in range(0, len(masks), step):
+        some = slice(start, start + step)
+        masks[some] = _transposed_masks(tiles.masks[some])[:, : tiles.width]
     return Tiles(tiles.seq_len, tiles.width, tiles.height, rows, columns, mask_ids, masks)
 
 
-def _transposed_masks(masks: PackedMasks, width: int) -> PackedMasks:
-    """Returns [masks, width, ceil(height / 8)], without unpacking the masks."""
+def _transposed_masks(masks: PackedMasks) -> PackedMasks:
+    """Returns [masks, 8 × ceil(width / 8), ceil(height / 8)], without unpacking the masks."""
     count, height, row_bytes = masks.shape
     column_bytes = -(-height // 8)
     by_column = np.zeros((count, row_bytes, 8 * column_bytes), np.uint8)
     by_column[..., :height] = masks.swapaxes(1, 2)
-    transposed = np.empty((count, row_bytes, 8, column_bytes), np.uint8)
-    for bit in range(8):
-        columns = np.packbits(by_column & (1 << bit), bitorder="little")
-        transposed[:, :, bit] = columns.reshape(count, row_bytes, column_bytes)
-    return np.ascontiguousarray(transposed.reshape(count, 8 * row_bytes, column_bytes)[:, :width])
+    # Bit b of every byte belongs to column 8 × byte + b. packbits takes any nonzero byte as 1.
+    by_bit = np.stack([np.packbits(by_column & 1 << bit, bitorder="little") for bit in range(8)])
+    columns = by_bit.view(f"V{column_bytes}").T.ravel()
+    return columns.view(np.uint8).reshape(count, 8 * row_bytes, column_bytes)
 
 
 def retile(source: Tiles, height: int, width: int) -> Tiles:

@@ -59,13 +59,52 @@ def test_the_layout_and_its_counts_agree_with_the_token_mask(pattern, patch):
     assert np.array_equal(empty_tokens(pattern), np.flatnonzero(~mask.any(1)))
 
 
-@pytest.mark.parametrize("shape", [(16, 16), (32, 16), (16, 64), (128, 64)])
+@pytest.mark.parametrize("shape", [(16, 16), (32, 16), (16, 64), (128, 64), (12, 8), (5, 12)])
 @settings(max_examples=60)
 @given(patterns(longest=260, sizes=(1, 4, 8, 24, 48, 64, 100, 256)))
 def test_tiles_of_any_shape_hold_the_same_pairs(shape, pattern):
     tiles = retile(layout_of(pattern).tiles(), *shape)
     assert_tiles_hold(tiles, pattern.token_mask())
     assert_tiles_hold(transpose(tiles), pattern.token_mask().T)
+
+
+@settings(max_examples=400)
+@given(patterns(longest=120))
+def test_a_list_of_the_dense_blocks_gives_the_same_layout_as_the_grid(pattern):
+    pattern = pattern.replace(documents=pattern.document_lengths)
+    with mock.patch.object(bounds, "_MOST_LISTED_SHARE", 0):
+        from_grid = fresh_layout(pattern)
+    with mock.patch.object(bounds, "_MOST_LISTED_SHARE", 1):
+        assert bounds.few_dense_blocks(pattern)
+        from_list = fresh_layout(pattern)
+    assert_tiles_hold(from_list.tiles(), pattern.token_mask())
+    np.testing.assert_equal(vars(from_list), vars(from_grid))
+
+
+@pytest.mark.parametrize("block_size", [64, 128])
+@pytest.mark.parametrize("per_document", [False, True])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"type": "dense"}],
+        [window(100, "tokens"), {"type": "global", "unit": "tokens", "positions": [0, 1, -1]}],
+        [window(1)],
+        [{"type": "chunks", "unit": "tokens", "size": 90, "shift": 7}],
+        [{"type": "prefix", "unit": "tokens", "size": 40}],
+    ],
+    ids=["dense", "token window and globals", "block window", "chunks", "prefix"],
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_packed_documents_of_random_lengths_are_exact(seed, rules, per_document, block_size):
+    random = np.random.default_rng(seed)
+    seq_len = 2048 - seed // 2 * 37
+    cuts = np.sort(random.integers(0, seq_len, random.integers(4, 32)))
+    documents = np.diff(cuts, prepend=0, append=seq_len)
+    fields = {"causal": seed % 2 == 0, "documents": documents, "per_document": per_document}
+    pattern = make(seq_len, block_size, *rules, **fields)
+    tiles, mask = layout_of(pattern).tiles(), pattern.token_mask()
+    assert_tiles_hold(tiles, mask)
+    assert_tiles_hold(transpose(retile(tiles, 64, 32)), mask.T)
 
 
 def test_a_long_pattern_makes_no_token_sized_array():

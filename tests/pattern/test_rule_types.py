@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from bsviz.pattern import rules
@@ -92,6 +92,19 @@ def test_a_cropped_rule_allows_the_same_pairs(name, data, length):
     rule = data.draw(rules_of(name))
     corner = mask_of(rule, LENGTH)[:length, :length]
     assert np.array_equal(mask_of(rule.cropped(LENGTH, length), length), corner)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name, rule in RULE_TYPES.items() if rule.key_interval is not Rule.key_interval],
+)
+@settings(max_examples=50)
+@given(st.data())
+def test_a_key_interval_holds_exactly_the_allowed_keys(name, data):
+    rule, index = data.draw(rules_of(name)), positions(LENGTH)
+    interval = rule.key_interval(index[:, None], LENGTH)
+    assume(interval is not None)
+    assert np.array_equal((interval.first <= index) & (index < interval.end), mask_of(rule, LENGTH))
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_FORMULA if name != "mask"])

@@ -13,7 +13,15 @@ from bsviz.errors import PatternError
 from bsviz.pattern import limits
 from bsviz.pattern.indices import Indices, Mask, Span, positions, slabs
 from bsviz.pattern.layout.block_masks import block_masks
-from bsviz.pattern.layout.bounds import bands, dense_bounds, dense_columns, span_of
+from bsviz.pattern.layout.bounds import (
+    DenseBlocks,
+    bands,
+    dense_bounds,
+    dense_columns,
+    few_dense_blocks,
+    listed_bounds,
+    span_of,
+)
 from bsviz.pattern.layout.mask_classes import Undecided, mask_classes
 from bsviz.pattern.layout.per_document import LayoutRule, layout_rules
 from bsviz.pattern.rule import Block, Rule
@@ -124,7 +132,10 @@ def _classify(spec: Spec, rules: Sequence[Rule], added: Mask, wanted: Mask) -> _
     """
     restated = layout_rules(spec, rules)
     token_rules = [rule for rule in restated if rule.unit == "tokens"]
-    states, undecided = _states_from_bounds(spec, restated, added, wanted)
+    if listed := few_dense_blocks(spec):
+        states, undecided = _states_from_list(spec, restated, added, wanted, listed)
+    else:
+        states, undecided = _states_from_bands(spec, restated, added, wanted)
     class_of_block, count = mask_classes(spec, token_rules, undecided)
     if _pairs_to_evaluate(spec, token_rules, count) > limits.MAX_EVALUATED_PAIRS:
         raise _past_limit(
@@ -185,7 +196,7 @@ def build_layout(spec: Spec, rules: Sequence[Rule], added: Mask, removed: Mask) 
     )
 
 
-def _states_from_bounds(
+def _states_from_bands(
     spec: Spec, rules: Sequence[LayoutRule], added: Mask, wanted: Mask
 ) -> tuple[NDArray[np.uint8], Undecided]:
     """The states [blocks, blocks], with PARTIAL for every undecided block, and a list of those
@@ -210,3 +221,19 @@ def _states_from_bounds(
                 spec, f"cut through more blocks than the limit of {limits.MAX_UNDECIDED_BLOCKS:,}"
             )
     return states, Undecided(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _states_from_list(
+    spec: Spec, rules: Sequence[LayoutRule], added: Mask, wanted: Mask, dense: DenseBlocks
+) -> tuple[NDArray[np.uint8], Undecided]:
+    """Like `_states_from_bands`, but looks only at the listed blocks."""
+    queries, keys, is_all_dense = dense
+    places = queries.astype(np.intp) * spec.blocks + keys
+    touched, covered = listed_bounds(spec, rules, queries, keys)
+    covered |= added.take(places)
+    active = (touched | covered) & wanted.take(places)
+    is_undecided = active & ~(covered & is_all_dense)
+    states = np.zeros(wanted.size, np.uint8)
+    states[places] = active.view(np.uint8) + is_undecided.view(np.uint8)
+    undecided = Undecided(queries, keys, covered).among(np.flatnonzero(is_undecided))
+    return states.reshape(wanted.shape), undecided

@@ -1,11 +1,12 @@
 """Finds the blocks that rules allow wholly or not at all, without a full pass per rule."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from bsviz.pattern import axes
-from bsviz.pattern.indices import SLAB_ELEMENTS, Bounds, Indices, Mask, Span, positions
+from bsviz.pattern.indices import SLAB_ELEMENTS, Bounds, Indices, Interval, Mask, Span, positions
 from bsviz.pattern.layout.per_document import LayoutRule
 from bsviz.pattern.spec import Spec
 
@@ -14,6 +15,8 @@ from bsviz.pattern.spec import Spec
 PATCH = 64
 # The most rows of patches in one band.
 _TALLEST_BAND = 4
+# A block in a list takes several times as long as a block in a band.
+_MOST_LISTED_BLOCKS, _MOST_LISTED_SHARE = 2**16, 1 / 8
 
 
 def span_of(spec: Spec, blocks: Indices, side: int = 1) -> Span:
@@ -33,29 +36,70 @@ def _bounds(spec: Spec, rule: LayoutRule, queries: Indices, keys: Indices, side:
     return Bounds(allowed, allowed)
 
 
+def _dense_squares(spec: Spec, queries: Span) -> tuple[Interval, Interval]:
+    """For each span of queries: the key squares of the same size that hold a dense pair, and those
+    that hold only dense pairs.
+    """
+    size, last = queries.size, queries.last
+    top, bottom = spec.dense_keys(queries.first), spec.dense_keys(last)
+    return (
+        Interval(top.first // size, -(-bottom.end // size)),
+        Interval(-(-bottom.first // size), top.end // size * (last < spec.seq_len)),
+    )
+
+
 def dense_bounds(spec: Spec, queries: Span, keys: Span) -> Bounds:
     """Exactly which squares hold a dense pair, and which hold only dense pairs. The spans are in
     tokens, start at multiples of their common size, and broadcast against each other.
     """
-    size, last = keys.size, queries.last
-    top, bottom = spec.dense_keys(queries.first), spec.dense_keys(last)
     # Narrow integers are compared several times faster.
-    narrow = np.min_scalar_type(spec.seq_len // size + 1)
-    column = (keys.first // size).astype(narrow)
-
-    def is_between(first: Indices, end: Indices) -> Mask:
-        return (first.astype(narrow) <= column) & (column < end.astype(narrow))
-
-    return Bounds(
-        is_between(top.first // size, -(-bottom.end // size)),
-        is_between(-(-bottom.first // size), top.end // size * (last < spec.seq_len)),
+    narrow = np.min_scalar_type(spec.seq_len // keys.size + 1)
+    column = (keys.first // keys.size).astype(narrow)
+    some, every = (
+        (first.astype(narrow) <= column) & (column < end.astype(narrow))
+        for first, end in _dense_squares(spec, queries)
     )
+    return Bounds(some, every)
 
 
 def dense_columns(spec: Spec, queries: Span) -> slice:
     """The range of key squares, of the queries' size, that holds all dense pairs of the queries."""
     first, end = spec.dense_keys(np.array([queries.first.min(), queries.last.max()]))
     return slice(int(first[0]) // queries.size, -(-int(end[1]) // queries.size))
+
+
+class DenseBlocks(NamedTuple):
+    """The blocks that hold a dense pair, in row order. Each array is [count]."""
+
+    queries: Indices
+    keys: Indices
+    is_all_dense: Mask
+
+
+def few_dense_blocks(spec: Spec) -> DenseBlocks | None:
+    """The dense blocks, if documents leave so few that a list of them is faster than the grid."""
+    if not spec.documents:
+        return None
+    rows = positions(spec.blocks)
+    some, every = _dense_squares(spec, span_of(spec, rows))
+    counts = some.end - some.first
+    ends = counts.cumsum(dtype=np.int32)
+    if ends[-1] > min(_MOST_LISTED_BLOCKS, _MOST_LISTED_SHARE * spec.blocks**2):
+        return None
+    keys = positions(int(ends[-1])) + (some.end - ends).repeat(counts)
+    is_all_dense = (every.first.repeat(counts) <= keys) & (keys < every.end.repeat(counts))
+    return DenseBlocks(rows.repeat(counts), keys, is_all_dense)
+
+
+def listed_bounds(
+    spec: Spec, rules: Iterable[LayoutRule], queries: Indices, keys: Indices
+) -> Bounds:
+    """[count]: the rules' joint bounds for the blocks at `queries` and `keys`, both [count]."""
+    total = _nothing(len(keys))
+    for rule in rules:
+        for part in rule.parts():
+            _join(total, _bounds(spec, part, queries, keys))
+    return total
 
 
 def _nothing(*shape: int) -> Bounds:

@@ -37,10 +37,10 @@ def _renumbered(values: Indices, bound: int) -> tuple[Indices, int]:
     if bound <= 4 * len(values):
         seen = np.zeros(bound, bool)
         seen[values] = True
-        return (np.cumsum(seen) - 1).take(values), int(np.count_nonzero(seen))
+        return (seen.cumsum() - 1).take(values), int(np.count_nonzero(seen))
     ordered = np.sort(values)
     distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-    return np.searchsorted(distinct, values), len(distinct)
+    return distinct.searchsorted(values), len(distinct)
 
 
 def _numbered(features: Iterable[Feature], length: int) -> tuple[Indices, int]:
@@ -50,8 +50,11 @@ def _numbered(features: Iterable[Feature], length: int) -> tuple[Indices, int]:
     classes: Indices = np.zeros(length, np.int64)
     bound = 1
     for feature in features:
-        least = int(feature.min(initial=0))
-        values = int(feature.max(initial=0)) - least + 1
+        if feature.dtype == bool:
+            least, values = 0, 2
+        else:
+            least = int(feature.min(initial=0))
+            values = int(feature.max(initial=0)) - least + 1
         if bound * values >= 2**62:
             classes, bound = _renumbered(classes, bound)
         if values > 1:
@@ -84,7 +87,7 @@ def _dense_features(spec: Spec, blocks: Undecided) -> Iterator[Feature]:
         yield document.take(blocks.queries) - document.take(blocks.keys)
     is_cut = (document != spec.document_of(span.last)) | (span.last >= spec.seq_len)
     if is_cut.any():
-        cut = np.cumsum(is_cut, dtype=np.int32) * is_cut
+        cut = is_cut.cumsum(dtype=np.int32) * is_cut
         yield from (cut.take(blocks.queries), cut.take(blocks.keys))
 
 
