@@ -124,8 +124,9 @@ def build_schedule(
         visit_count += len(visits)
     visit_runs.append(_READ_AHEAD)
 
-    distinct_head = np.array([numbers[members] for members in heads] * (1 if per_sample else batch))
-    tasks, merges = _tasks(np.array(part_starts), distinct_head.reshape(batch, -1), workers)
+    listed = np.array([numbers[members] for members in heads])
+    distinct_head = listed.reshape(batch, -1) if per_sample else listed[None].repeat(batch, axis=0)
+    tasks, merges = _tasks(np.array(part_starts), distinct_head, workers)
     costs = _costs(tasks)
     order, worker_starts = _long_tasks_early(costs, workers), np.zeros(1, np.int32)
     if persistent:
@@ -266,7 +267,7 @@ def _for_each_head(
     """
     starts = table[:, TaskField.HEAD].searchsorted(np.arange(distinct_count + 1))
     runs = [table[start:end] for start, end in pairwise(starts.tolist())]
-    copies = np.concatenate([runs[number] for number in distinct_head.ravel().tolist()])
+    copies = np.concatenate([table[:0], *(runs[each] for each in distinct_head.ravel().tolist())])
     counts = (starts[1:] - starts[:-1]).take(distinct_head.ravel())
     batch, head = np.divmod(np.arange(len(counts), dtype=np.int32), distinct_head.shape[1])
     copies[:, TaskField.BATCH] = batch.repeat(counts)

@@ -92,6 +92,11 @@ def test_each_task_goes_to_the_worker_that_is_free_first(tiles, workers):
     assert found == expected
 
 
+def test_an_empty_batch_has_no_tasks():
+    schedule = build_schedule([(tiles,) for tiles in DIFFERENT_HEADS], 0, 8, persistent=True)
+    assert (len(schedule.tasks), len(schedule.merges)) == (0, 0)
+
+
 def test_only_the_global_rows_are_split():
     tiles = layout_of(bsviz.preset("bigbird", 16_384)).tiles()
     schedule = build_schedule([(tiles,)] * 16, 1, workers=528)

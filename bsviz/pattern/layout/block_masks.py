@@ -24,7 +24,7 @@ def block_masks(spec: Spec, token_rules: Sequence[LayoutRule], blocks: Undecided
     parts = [part for rule in token_rules for part in rule.parts()]
     masks = np.empty((len(blocks.keys), size, -(-size // 8)), np.uint8)
     for some in slabs(len(masks), size * masks.shape[2]):
-        queries, keys, whole = (each[some] for each in blocks)
+        queries, keys, whole = blocks.among(some)
         masks[some] = _dense_masks(spec, _Lines.of(spec, queries), keys)
         if len(cut := np.flatnonzero(~whole)):
             masks[some][cut] &= _rule_masks(spec, parts, queries[cut], keys[cut])

@@ -26,7 +26,7 @@ class Undecided(NamedTuple):
     whole: Mask
     """The block is allowed as a whole; only causality, a document or the sequence's end cuts it."""
 
-    def among(self, chosen: Indices) -> "Undecided":
+    def among(self, chosen: Indices | slice) -> "Undecided":
         return Undecided(self.queries[chosen], self.keys[chosen], self.whole[chosen])
 
 
