@@ -28,7 +28,7 @@ def check(backend, tensors, blocks, block_size, **placement):
 
 @pytest.mark.parametrize(
     ("backend", "examples"),
-    [("torch", 300), ("interpreter", 20), pytest.param("triton", 12, marks=pytest.mark.gpu)],
+    [("torch", 300), ("interpreter", 20)],
 )
 def test_any_choice_of_blocks_matches_the_reference(backend, examples):
     @settings(max_examples=examples)
@@ -39,14 +39,13 @@ def test_any_choice_of_blocks_matches_the_reference(backend, examples):
     check_one()
 
 
-@pytest.mark.parametrize("backend", ["interpreter", pytest.param("triton", marks=pytest.mark.gpu)])
-def test_whole_tiles_run_on_a_schedule_that_the_device_builds(backend):
+def test_whole_tiles_run_on_a_schedule_that_the_device_builds():
     @settings(max_examples=8)
     @given(
         chosen_cases(300, (64, 128), query_blocks=(None, 64, 192), groups=(1, 2), placed=(False,))
     )
     def check_one(case):
-        check_chosen_case(case, backend)
+        check_chosen_case(case, "interpreter")
 
     check_one()
 

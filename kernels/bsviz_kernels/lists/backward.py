@@ -80,7 +80,7 @@ def query_grad_lists(
 
     visits = find_visits(tables, rows, span, pattern_len, TILING)
     bounds = (visits.count * 0, visits.full_count, visits.count)
-    grad = tl.zeros([TILING.tile_m, PADDED_HEAD_SIZE], tl.float32)
+    grad = tl.zeros(query.shape, tl.float32)
     next_column, next_mask_id = read_nth(tables, visits, bounds[0])
     for MASKED in tl.static_range(2):
         for nth in range(bounds[MASKED], bounds[MASKED + 1]):

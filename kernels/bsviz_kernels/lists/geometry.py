@@ -218,7 +218,7 @@ def wanted_keys(
         token = rows.first_token + tl.arange(0, TILING.tokens)
         position = span.first_position + token
         active = (token >= 0) & (token < rows.end_token) & (position < span.query_limit)
-        bits = tl.zeros([TILING.tile_n], tl.int32)
+        bits = tl.zeros_like(key)
         for nth in tl.static_range((TILING.tile_n + 31) // 32):
             word = tl.where(active, mask_word(tables.masks, mask_id, position, nth, TILING), 0)
             bits = tl.where(key // 32 == nth, tl.reduce_or(word, 0), bits)
@@ -239,13 +239,13 @@ def allowed_pairs(
     first, end = key_range(column, span, TILING)
     key, position = tl.arange(0, TILING.tile_n)[None, :], span.first_position + rows.token
     if tables.masks is not None:
-        bits = tl.zeros([TILING.tile_m, TILING.tile_n], tl.int32)
+        bits = tl.zeros_like(position[:, None] + key)
         for nth in tl.static_range((TILING.tile_n + 31) // 32):
             word = mask_word(tables.masks, mask_id, position, nth, TILING)
             bits = tl.where(key // 32 == nth, word[:, None], bits)
         allowed = (bits & (1 << key % 32) != 0) & (key < end - first)
     else:
-        row_end = tl.zeros([TILING.tile_m], tl.int32) + end
+        row_end = tl.zeros_like(position) + end
         if TILING.causal:
             row_end = tl.minimum(row_end, position + 1)
         if TILING.merged_lists > 1:
