@@ -5,23 +5,35 @@ Then only the causal diagonal and the end of the keys cut a tile, so a few masks
 """
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import triton
+import triton.language as tl
 from torch import Tensor
 
-from bsviz_kernels import tuning
+from bsviz_kernels import tiles, tuning
 from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured, upload
 from bsviz_kernels.lists.cleaning import clean
-from bsviz_kernels.lists.columns import Entries, column_schedule, listed_tiles
+from bsviz_kernels.lists.columns import Entries, column_schedule
 from bsviz_kernels.lists.records import ChosenLists, ListPlan, Placement
 from bsviz_kernels.plan import Pass
-from bsviz_kernels.schedule import MEMBER_SHIFT, NO_SLOT, MergeField, TaskField
-from bsviz_kernels.tiles import FULL, pack
+from bsviz_kernels.schedule import MergeField, TaskField, mask_table
+from bsviz_kernels.tables import (
+    MEMBER_SHIFT,
+    NO_SLOT,
+    VISIT_FIELDS,
+    VISIT_MASK_ID,
+    VISIT_TARGET,
+    write_task,
+)
 from bsviz_kernels.tuning import Card, Config, Configs
 
+FULL = tl.constexpr(tiles.FULL)
+WIDTH = tl.constexpr(32)
 _SMALLEST_SIDE = 64
 _SHORTEST_SPLIT = 8
 _AT_START = Placement(None, None, 0)
@@ -41,130 +53,174 @@ def configs(plan: ListPlan, lists: ChosenLists, query: Tensor, value: Tensor) ->
     return tuning.choose(plan.card, plan.element_bytes, sizes[0], side, plan.portable, sizes[1])
 
 
-class _Masks:
-    """The masks of tiles with `queries` rows and `keys` columns, and which tile has which."""
-
-    def __init__(self, queries: int, keys: int, tokens: int, causal: bool) -> None:
-        self.queries, self.keys, self.tokens, self.causal = queries, keys, tokens, causal
-        self.step = min(queries, keys)
-
-    def table(self, transposed: bool) -> np.ndarray:
-        """Mask 2 n + s is for the nth offset of `ids`. With s = 1, the keys end inside the tile."""
-        offsets = np.arange(-self.keys, self.queries + 1, self.step)[:, None, None, None]
-        ends = np.array([self.keys, self.tokens % self.keys])[:, None, None]
-        query, key = np.arange(self.queries)[:, None], np.arange(self.keys)
-        allowed = ((key + offsets <= query) & (key < ends)).reshape(-1, self.queries, self.keys)
-        packed = pack(allowed.swapaxes(1, 2) if transposed else allowed)
-        packed = np.pad(packed, [(0, 0), (0, 0), (0, -packed.shape[2] % 4)])
-        return np.ascontiguousarray(packed).view("<i4").swapaxes(1, 2)
-
-    @property
-    def empty_id(self) -> int:
-        return 2 * (self.queries + self.keys) // self.step
-
-    def ids(self, query_tile: Tensor, key_tile: Tensor) -> Tensor:
-        """Mask ids, or FULL. The offset is how far a tile's first key lies after its first query."""
-        ids = (key_tile == self.tokens // self.keys).int()
-        if self.causal:
-            offset = (key_tile * self.keys - query_tile * self.queries).clamp(min=-self.keys)
-            ids = ids + (offset + self.keys) // self.step * 2
-        return torch.where(ids == 0, FULL, ids)
+@dataclass(frozen=True)
+class _TileShape:
+    queries: int
+    keys: int
+    causal: bool
 
 
-class _FixedTables(NamedTuple):
-    """What does not depend on the blocks. The other fields are only for passes along queries."""
+class _Masks(NamedTuple):
+    """Mask 2 n + s is for a tile whose first key lies `n × step − keys` tokens after its first query.
+    With s = 1, the keys end inside the tile. So mask 0 allows every pair, and the last allows none.
+    """
 
-    masks: Tensor
-    visits: Tensor
-    """The visit of an empty row, [VisitField]. It lies past the keys, so it reads nothing."""
-    tasks: Tensor
-    """With 0 for the visit bounds."""
-    list_of_task: Tensor
-    worker_starts: Tensor
-    no_merges: Tensor
-    no_scratch: Tensor
+    table: Tensor
     is_reused: bool = True
 
 
-@lru_cache(maxsize=64)
-def _fixed_tables(
-    name: Pass,
-    config: Config,
-    card: Card,
-    sizes: tuple[int, int, int, int],
-    causal: bool,
-    device: torch.device,
-) -> _FixedTables:
-    """`sizes` is (batch, heads, list heads, tokens)."""
-    batch, heads, list_heads, tokens = sizes
-    by_key = name == "key_grad"
-    sides = (config.tile_n, config.tile_m) if by_key else (config.tile_m, config.tile_n)
-    masks = _Masks(*sides, tokens, causal)
-    row_count = 0 if by_key else -(-tokens // config.tile_m)
-    sample, head, row = np.indices((batch, heads, row_count)).reshape(3, -1)
-    # Late rows come first, because in causal attention they are the longest.
-    row = row_count - 1 - row
-    zero = np.zeros_like(row)
-    tasks = np.column_stack([sample, head, row, zero, zero, zero, zero + NO_SLOT])
-    list_of_task = (sample * list_heads + head // (heads // list_heads)) * row_count + row
+@lru_cache(maxsize=256)
+def _masks(
+    queries: int, keys: int, last_keys: int, transposed: bool, device: torch.device
+) -> _Masks:
+    offsets = np.arange(-keys, queries + 1, min(queries, keys))[:, None, None, None]
+    query, key = np.arange(queries)[:, None], np.arange(keys)
+    allowed = (key + offsets <= query) & (key < np.array([keys, last_keys])[:, None, None])
+    allowed = allowed.reshape(-1, queries, keys)
+    words = mask_table(tiles.pack(allowed.swapaxes(1, 2) if transposed else allowed))
+    return _Masks(upload([words], device)[0])
 
-    # Persistent workers take the tasks in turn, so all of them work on the same head at a time.
-    workers = min(len(tasks), card.multiprocessors * config.programs_per_sm)
-    worker = np.arange(len(tasks)) % max(1, workers)
-    order = np.argsort(worker, kind="stable") if config.hopper else np.arange(len(tasks))
-    tables = (
-        masks.table(transposed=by_key),
-        np.array([-(-tokens // masks.keys), masks.empty_id]),
-        tasks[order],
-        list_of_task[order],
-        np.r_[0, np.bincount(worker).cumsum()],
-        np.zeros((0, len(MergeField)), np.int32),
+
+@triton.jit
+def _mask_id(
+    row: tl.tensor, column: tl.tensor, tokens: tl.tensor, SHAPE: tl.constexpr
+) -> tl.tensor:
+    QUERIES: tl.constexpr = SHAPE.queries
+    KEYS: tl.constexpr = SHAPE.keys
+    mask_id = (column == tokens // KEYS).to(tl.int32)
+    if SHAPE.causal:
+        offset = tl.maximum(column * KEYS - row * QUERIES, -KEYS)
+        mask_id += (offset + KEYS) // min(QUERIES, KEYS) * 2
+    return tl.where(mask_id == 0, FULL, mask_id)
+
+
+@triton.jit
+def _find_list(bounds: tl.tensor, sizes: tl.tuple, QUERIES: tl.constexpr) -> tuple:
+    """A program is one row of tiles of one query head. Returns its place and its list's bounds."""
+    tokens, heads, list_heads = sizes
+    row_count = tl.cdiv(tokens, QUERIES)
+    # Late rows come first, because in causal attention they are the longest.
+    head_id, row = tl.program_id(0) // row_count, row_count - 1 - tl.program_id(0) % row_count
+    own = bounds + 3 * (head_id // (heads // list_heads) * row_count + row)
+    return (head_id // heads, head_id % heads, row), (
+        tl.load(own),
+        tl.load(own + 1),
+        tl.load(own + 2),
     )
-    no_scratch = torch.empty(0, dtype=torch.float32, device=device)
-    return _FixedTables._make([*upload(tables, device), no_scratch, True])
+
+
+@triton.jit(do_not_specialize=["tokens", "heads", "list_heads", "workers", "empty_mask"])
+def write_row_tasks(
+    bounds: tl.tensor,
+    visits: tl.tensor,
+    tasks: tl.tensor,
+    worker_starts: tl.tensor,
+    tokens: tl.int32,
+    heads: tl.int32,
+    list_heads: tl.int32,
+    workers: tl.int32,
+    empty_mask: tl.int32,
+    SHAPE: tl.constexpr,
+) -> None:
+    """Writes a row's task, and the mask ids of its visits. Heads that share a list write the same."""
+    place, visit_bounds = _find_list(bounds, (tokens, heads, list_heads), SHAPE.queries)
+    first, first_masked, end = visit_bounds
+    for start in range(first, end, WIDTH):
+        visit = start + tl.arange(0, WIDTH)
+        column = tl.load(visits + VISIT_FIELDS * visit + VISIT_TARGET, visit < end, other=0)
+        mask_id = _mask_id(place[2], column, tokens, SHAPE)
+        tl.store(visits + VISIT_FIELDS * visit + VISIT_MASK_ID, mask_id, visit < end)
+    if first == end:
+        # A task must have a visit. This one lies past the keys, so it reads nothing.
+        tl.store(visits + VISIT_FIELDS * first + VISIT_TARGET, tl.cdiv(tokens, SHAPE.keys))
+        tl.store(visits + VISIT_FIELDS * first + VISIT_MASK_ID, empty_mask)
+        end += 1
+
+    # The workers take the tasks in turn, so all of them work on the same head at a time.
+    task, count = tl.program_id(0), tl.num_programs(0)
+    worker = task % workers
+    worker_start = worker * (count // workers) + tl.minimum(worker, count % workers)
+    write_task(
+        tasks, worker_start + task // workers, place, (first, first_masked, end), NO_SLOT, None
+    )
+    tl.store(worker_starts + worker, worker_start)
+    tl.store(worker_starts + workers, count, task == 0)
+
+
+@triton.jit(do_not_specialize=["tokens", "heads", "list_heads", "group_size", "capacity", "unused"])
+def write_column_entries(
+    bounds: tl.tensor,
+    visits: tl.tensor,
+    parts: tl.tensor,
+    key_visits: tl.tensor,
+    tokens: tl.int32,
+    heads: tl.int32,
+    list_heads: tl.int32,
+    group_size: tl.int32,
+    capacity: tl.int32,
+    unused: tl.int32,
+    SHAPE: tl.constexpr,
+) -> None:
+    """Writes a row's `Entries`. `unused` is the part of an entry that names no key."""
+    place, visit_bounds = _find_list(bounds, (tokens, heads, list_heads), SHAPE.queries)
+    sample, head, row = place
+    first, _, end = visit_bounds
+    first_column = (sample * heads + head) // group_size * tl.cdiv(tokens, SHAPE.keys)
+    for start in range(0, capacity, WIDTH):
+        slot = start + tl.arange(0, WIDTH)
+        is_used, entry = first + slot < end, tl.program_id(0) * capacity + slot
+        column = tl.load(visits + VISIT_FIELDS * (first + slot) + VISIT_TARGET, is_used, other=0)
+        mask_id = _mask_id(row, column, tokens, SHAPE)
+        # A full tile's queries are read without bounds checks, so a short last row needs a mask.
+        mask_id = tl.where(row == tokens // SHAPE.queries, tl.maximum(mask_id, 0), mask_id)
+        part = 2 * (first_column + column) + (mask_id != FULL).to(tl.int32)
+        tl.store(parts + entry, tl.where(is_used, part, unused), slot < capacity)
+        fields = key_visits + VISIT_FIELDS * entry
+        tl.store(fields + VISIT_TARGET, head % group_size << MEMBER_SHIFT | row, slot < capacity)
+        tl.store(fields + VISIT_MASK_ID, mask_id, slot < capacity)
 
 
 def build(
     name: Pass, config: Config, card: Card, lists: ChosenLists, query: Tensor, key: Tensor
 ) -> DeviceSchedule:
-    batch, heads, tokens, _ = query.shape
-    sizes = batch, heads, lists.list_heads, tokens
-    fixed = _fixed_tables(name, config, card, sizes, lists.causal, query.device)
-    keep_if_captured(fixed)
-    by_key = name == "key_grad"
-    sides = (config.tile_n, config.tile_m) if by_key else (config.tile_m, config.tile_n)
-    masks = _Masks(*sides, tokens, lists.causal)
+    (batch, heads, tokens, _), key_heads, by_key = query.shape, key.shape[1], name == "key_grad"
+    queries, keys = (config.tile_n, config.tile_m) if by_key else (config.tile_m, config.tile_n)
+    masks = _masks(queries, keys, tokens % keys, by_key, query.device)
+    keep_if_captured(masks)
 
     # Each row of tiles gets a list of its own.
-    row_count, blocks = -(-tokens // masks.queries), lists.blocks
-    if lists.query_block > masks.queries:
-        blocks = blocks.repeat_interleave(lists.query_block // masks.queries, 2)[:, :, :row_count]
-    lists = lists._replace(blocks=blocks, query_block=masks.queries)
-    cleaned = clean(lists, _AT_START, (tokens, tokens), masks.keys)
-    key_tile, is_used = listed_tiles(cleaned)
-    row = torch.arange(row_count, dtype=torch.int32, device=query.device)[:, None]
-    mask_id = masks.ids(row, key_tile)
+    row_count, blocks = triton.cdiv(tokens, queries), lists.blocks
+    if lists.query_block > queries:
+        blocks = blocks.repeat_interleave(lists.query_block // queries, 2)[:, :, :row_count]
+    by_row = lists._replace(blocks=blocks, query_block=queries)
+    (bounds, visits, _, _), capacity = clean(by_row, _AT_START, (tokens, tokens), keys)
+    rows, workers = batch * heads * row_count, card.multiprocessors * config.programs_per_sm
+    sizes, shape = (tokens, heads, lists.list_heads), _TileShape(queries, keys, lists.causal)
 
     if by_key:
-        group_size = heads // key.shape[1]
-        member = torch.arange(group_size, dtype=torch.int32, device=query.device)[:, None, None]
-        key_tile, is_used, mask_id = (
-            each.unflatten(1, (key.shape[1], -1)) for each in (key_tile, is_used, mask_id)
+        columns = batch, key_heads, triton.cdiv(tokens, keys)
+        entries = Entries(visits.new_empty(rows * capacity), visits.new_empty(rows * capacity, 2))
+        more_sizes = heads // key_heads, capacity, 2 * math.prod(columns)
+        write_column_entries[(rows,)](
+            bounds, visits, *entries, *sizes, *more_sizes, shape, num_warps=1
         )
-        # A full tile's queries are read without bounds checks. Mask 0 allows every pair.
-        mask_id = mask_id.where(row != tokens // masks.queries, mask_id.clamp(min=0))
-        entries = Entries(key_tile, is_used, member << MEMBER_SHIFT | row, mask_id, mask_id != FULL)
-        workers = card.multiprocessors * config.programs_per_sm
-        key_tiles = -(-tokens // masks.keys)
-        return column_schedule(entries, key_tiles, fixed.masks, workers, _SHORTEST_SPLIT)
+        return column_schedule(entries, columns, masks.table, workers, _SHORTEST_SPLIT)
 
-    bounds, visits = cleaned.tables[:2]
-    # Every task must have a visit, so an unused slot becomes one in which nothing is allowed.
-    listed = torch.where(is_used[..., None], torch.stack([key_tile, mask_id], -1), fixed.visits)
-    visits[: key_tile.numel()] = listed.view(-1, 2)
-    bounds[..., 2].clamp_(min=bounds[..., 0] + 1)
-    tasks = fixed.tasks.clone()
-    tasks[:, TaskField.FIRST_VISIT : TaskField.SLOT] = bounds.view(-1, 3)[fixed.list_of_task]
-    return DeviceSchedule(
-        tasks, visits, fixed.masks, fixed.no_merges, fixed.worker_starts, 0, fixed.no_scratch
+    workers = min(workers, rows) if config.hopper else rows
+    tasks, worker_starts = visits.new_empty(rows, len(TaskField)), visits.new_empty(workers + 1)
+    write_row_tasks[(rows,)](
+        bounds,
+        visits,
+        tasks,
+        worker_starts,
+        *sizes,
+        workers,
+        len(masks.table) - 1,
+        shape,
+        num_warps=1,
     )
+    no_merges, no_scratch = (
+        tasks.new_empty(0, len(MergeField)),
+        tasks.new_empty(0, dtype=torch.float32),
+    )
+    return DeviceSchedule(tasks, visits, masks.table, no_merges, worker_starts, 0, no_scratch)

@@ -1,6 +1,8 @@
 """A schedule's tables on the device, whether they were built there or on the host."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,9 @@ from bsviz_kernels.tiles import Indices
 
 # A captured CUDA graph holds raw addresses, so the tables that it reads must never be freed.
 _captured: dict[int, Any] = {}
+# While torch.compile prepares a CUDA graph, it takes over what the calling thread allocates. Cached
+# tables must outlive that, so another thread allocates them.
+_copier = ThreadPoolExecutor(1, "bsviz-upload")
 
 
 class DeviceSchedule(NamedTuple):
@@ -35,9 +40,23 @@ def is_capturing(tensor: Tensor) -> bool:
 
 
 def keep_if_captured(tables: Any) -> None:
-    """Keeps cached tables for ever if a CUDA graph is recording a launch that reads them."""
-    if tables.is_reused and is_capturing(tables.visits):
+    """Keeps cached tables for ever if a CUDA graph is recording a launch that reads them.
+
+    `tables` is a record with the field `is_reused`, whose first field is a tensor.
+    """
+    if tables.is_reused and is_capturing(tables[0]):
         _captured[id(tables)] = tables
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _copy(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies on a stream of its own, so that the host does not wait for work that is queued."""
+    with torch.cuda.stream(_copy_stream(device)):
+        return tensor.to(device)
 
 
 def upload(tables: Sequence[Indices], device: torch.device) -> list[Tensor]:
@@ -49,7 +68,13 @@ def upload(tables: Sequence[Indices], device: torch.device) -> list[Tensor]:
     joined = np.zeros(starts[-1], np.int32)
     for table, start in zip(tables, starts, strict=False):
         joined[start : start + table.size] = table.ravel()
-    on_device = torch.from_numpy(joined).to(device)
+    on_device = torch.from_numpy(joined)
+    if device.type == "cuda":
+        on_device = _copier.submit(_copy, on_device, device).result()
+        # Its memory must not be reused while the caller's stream still has work that reads it.
+        on_device.record_stream(torch.cuda.current_stream(device))
+    else:
+        on_device = on_device.to(device)
     return [
         on_device[start : start + table.size].view(table.shape)
         for table, start in zip(tables, starts, strict=False)

@@ -1,6 +1,5 @@
 """Launches the kernel of one pass, and merges the rows that its schedule split."""
 
-from collections.abc import Mapping
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -20,11 +19,13 @@ _MERGE_SLOTS = 8
 class Bindings(Protocol):
     """How one family of kernels takes its arguments. Each family's `bindings` module is one."""
 
-    @property
-    def KERNELS(self) -> Mapping[Pass, Any]: ...
+    def kernel(self, name: Pass, config: Config) -> Any: ...
 
     def rows(self, tensor: Tensor, config: Config, visited: bool) -> Any:
         """Converts a [batch, heads, tokens, head size] tensor to a kernel argument."""
+
+    def output_rows(self, tensor: Tensor, config: Config) -> Any:
+        """Like `rows`, for the output of the forward kernel."""
 
     def visited_statistics(self, tensor: Tensor, config: Config) -> Any:
         """Converts a float32 [batch, heads, padded tokens] tensor for the dK and dV kernel."""
@@ -54,7 +55,7 @@ class KernelLauncher:
     def __init__(self, name: Pass, config: Config, head_size: int, value_size: int) -> None:
         self.config = config
         self.bindings = _bindings_for(config)
-        self._kernel = self.bindings.KERNELS[name]
+        self._kernel = self.bindings.kernel(name, config)
         self._constants, self._compiler_flags = self.bindings.settings(
             config, head_size, value_size
         )

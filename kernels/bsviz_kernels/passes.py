@@ -44,8 +44,9 @@ def forward(
     lse = schedule.no_scratch.new_empty((batch, heads, tokens + padding))
 
     slots, slot_lse = launcher.scratch(schedule, output), launcher.scratch(schedule)
-    operands = *launcher.own(query), *launcher.visited(key, value), *launcher.own(output)
-    launcher.run(schedule, _sizes(query, key), options, *operands, lse, slots, slot_lse)
+    operands = *launcher.own(query), *launcher.visited(key, value)
+    outputs = launcher.bindings.output_rows(output, launcher.config)
+    launcher.run(schedule, _sizes(query, key), options, *operands, outputs, lse, slots, slot_lse)
     launcher.merge(schedule, output, slots, lse, slot_lse, options.sinks)
     return output, lse[..., :tokens] if padding else lse
 

@@ -14,7 +14,7 @@ from itertools import accumulate, chain, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from bsviz_kernels.tiles import FULL, Indices, Tiles
+from bsviz_kernels.tiles import FULL, Indices, PackedMasks, Tiles
 
 Table = NDArray[np.int32]
 
@@ -157,13 +157,17 @@ def _offsets(counts: Indices) -> Indices:
     return offsets
 
 
-def mask_words(tile_sets: Sequence[Tiles]) -> tuple[Table, dict[Tiles, int]]:
-    """Returns all masks in one table, and the index of each tile set's first mask."""
-    packed = np.concatenate([tiles.masks for tiles in tile_sets])
+def mask_table(packed: PackedMasks) -> Table:
+    """Converts masks to the layout of `Schedule.masks`."""
     if padding := -packed.shape[2] % 4:
         packed = np.pad(packed, [(0, 0), (0, 0), (0, padding)])
     # Rows go last so that threads holding neighbouring rows read neighbouring words.
-    words = np.ascontiguousarray(packed.view("<i4").swapaxes(1, 2))
+    return np.ascontiguousarray(np.ascontiguousarray(packed).view("<i4").swapaxes(1, 2))
+
+
+def mask_words(tile_sets: Sequence[Tiles]) -> tuple[Table, dict[Tiles, int]]:
+    """Returns all masks in one table, and the index of each tile set's first mask."""
+    words = mask_table(np.concatenate([tiles.masks for tiles in tile_sets]))
     firsts = accumulate((len(tiles.masks) for tiles in tile_sets), initial=0)
     return words, dict(zip(tile_sets, firsts, strict=False))
 

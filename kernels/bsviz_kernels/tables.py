@@ -1,4 +1,4 @@
-"""Reads the tables of a `Schedule` inside a kernel. Both kernel families use these functions."""
+"""Reads and writes the tables of a `Schedule` inside a kernel of any family."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ TASK_FIRST_VISIT = tl.constexpr(TaskField.FIRST_VISIT.value)
 TASK_FIRST_MASKED_VISIT = tl.constexpr(TaskField.FIRST_MASKED_VISIT.value)
 TASK_END_VISIT = tl.constexpr(TaskField.END_VISIT.value)
 TASK_SLOT = tl.constexpr(TaskField.SLOT.value)
+NO_SLOT = tl.constexpr(schedule.NO_SLOT)
 
 VISIT_FIELDS = tl.constexpr(len(VisitField))
 VISIT_TARGET = tl.constexpr(VisitField.TARGET.value)
@@ -62,6 +63,26 @@ def read_task(tasks: tl.tensor, task: tl.tensor) -> Task:
         visit_bounds=visit_bounds,
         slot=task_field(tasks, task, TASK_SLOT),
     )
+
+
+@triton.jit
+def write_task(
+    tasks: tl.tensor,
+    task: tl.tensor,
+    place: tl.tuple,
+    visit_bounds: tl.tuple,
+    slot: tl.tensor,
+    when: tl.tensor,
+) -> None:
+    """`place` is (batch, head, row). `when` masks the stores, or is None."""
+    entry = tasks + TASK_FIELDS * task
+    tl.store(entry + TASK_BATCH, place[0], when)
+    tl.store(entry + TASK_HEAD, place[1], when)
+    tl.store(entry + TASK_ROW, place[2], when)
+    tl.store(entry + TASK_FIRST_VISIT, visit_bounds[0], when)
+    tl.store(entry + TASK_FIRST_MASKED_VISIT, visit_bounds[1], when)
+    tl.store(entry + TASK_END_VISIT, visit_bounds[2], when)
+    tl.store(entry + TASK_SLOT, slot, when)
 
 
 @triton.jit

@@ -42,6 +42,8 @@ class Config:
     """About how many of these programs one streaming multiprocessor (SM) holds at once."""
     tma: bool = False
     """Whether a portable kernel loads through the Tensor Memory Accelerator (TMA)."""
+    shares_rows: bool = False
+    """Whether two Hopper consumers divide the products of the same rows, and not the rows."""
     fallback: "Config | None" = None
     """Only a Hopper kernel has this: the portable kernel that runs if the self-test fails."""
 
@@ -73,7 +75,10 @@ _TUNED = {
 }
 # Here `warps` is per consumer, and `stages` is the size of the ring of visited tiles. None selects
 # the portable kernel, which is as fast for that pass and shape.
+_WIDE_KEY_GRAD = Config(64, 64, 4, 2, 1, shares_rows=True)
 _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
+    (128, 256): (Config(128, 64, 4, 2, 1), None, _WIDE_KEY_GRAD),
+    (64, 256): (Config(64, 64, 4, 2, 1), None, _WIDE_KEY_GRAD),
     (128, 128): (Config(128, 128, 4, 2, 1), Config(128, 64, 4, 3, 1), Config(128, 64, 4, 3, 1)),
     (128, 64): (None, None, Config(128, 128, 4, 3, 1)),
     (64, 128): (Config(64, 64, 4, 2, 2), None, None),
@@ -86,7 +91,7 @@ HOPPER_PRODUCER_REGISTERS = 24
 
 def hopper_registers(config: Config) -> tuple[int, int]:
     """Registers per thread: at launch, and in a consumer after the producer frees its spare ones."""
-    consumers = config.tile_m // HOPPER_GROUP_ROWS
+    consumers = 2 if config.shares_rows else config.tile_m // HOPPER_GROUP_ROWS
     at_launch = 512 // (config.programs_per_sm * (consumers + 1)) // 8 * 8
     at_launch = min(at_launch, 168)
     spare = at_launch * (consumers + 1) - HOPPER_PRODUCER_REGISTERS
@@ -123,7 +128,13 @@ def choose(
     portable = portable or not HOPPER_SMALLEST_HEAD <= padded_head_size(value_size) <= shape[1]
     if portable or card.capability != 90 or element_bytes != 2 or shape not in _TUNED_FOR_HOPPER:
         return configs
-    pairs = zip(_TUNED_FOR_HOPPER[shape], configs, strict=True)
+    # The kernel that shares rows writes dK through V's buffer, so the two must be equally large.
+    is_square = padded_head_size(value_size) == shape[1]
+    tuned = [
+        None if each and each.shares_rows and not is_square else each
+        for each in _TUNED_FOR_HOPPER[shape]
+    ]
+    pairs = zip(tuned, configs, strict=True)
     return Configs(*(replace(fast, fallback=plain) if fast else plain for fast, plain in pairs))
 
 

@@ -102,7 +102,7 @@ def test_a_hopper_kernel_that_fails_its_self_test_is_replaced(path, fault, monke
 
     monkeypatch.setattr("bsviz_kernels.launchers._launchers", {})
     if fault == "compiler":
-        monkeypatch.setattr(bindings, "KERNELS", {})
+        monkeypatch.setattr(bindings, "_KERNELS", {})
     else:
         rows = bindings.rows
         monkeypatch.setattr(

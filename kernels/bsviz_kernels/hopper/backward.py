@@ -12,6 +12,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from bsviz_kernels.hopper.fragments import (
     apply_mask,
     operand_layout,
+    per_column,
     product_layout,
     read_place,
     store_rows,
@@ -156,15 +157,9 @@ def query_grad(
         BY_KEY=False,
         DELAY_VALUES=False,
         TILE_M=TILE_M,
+        CONSUMERS=CONSUMERS,
         REGISTERS=REGISTERS,
     )
-
-
-@gluon.jit
-def _per_column(visited: Ring, step: gl.tensor, NTH: gl.constexpr, like: gl.tensor) -> gl.tensor:
-    """Loads the ring's NTH tensor, one number per query, as [1, TILE_N] in `like`'s layout."""
-    flat = box(visited, step, NTH).reshape([like.shape[1]])
-    return flat.load(gl.SliceLayout(0, like.type.layout))[None, :]
 
 
 @gluon.jit
@@ -209,10 +204,10 @@ def _consume_key_rows(
             if mask_id >= 0:
                 scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
             weights = gl.exp2(
-                scores * call_options.log2_scale - _per_column(visited, step, 2, scores)
+                scores * call_options.log2_scale - per_column(visited, step, 2, scores)
             )
             weight_grads = warpgroup_mma_wait(0, deps=[pending_weight_grads])
-            score_grads = weights * (weight_grads - _per_column(visited, step, 3, scores))
+            score_grads = weights * (weight_grads - per_column(visited, step, 3, scores))
             score_grads = through_cap(score_grads, unmasked, call_options)
             for_values = gl.convert_layout(weights.to(key.dtype), operand_layout(PADDED_VALUE_SIZE))
             for_keys = gl.convert_layout(
@@ -282,5 +277,6 @@ def key_grad(
         BY_KEY=True,
         DELAY_VALUES=False,
         TILE_M=TILE_M,
+        CONSUMERS=CONSUMERS,
         REGISTERS=REGISTERS,
     )

@@ -9,13 +9,19 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from bsviz_kernels.hopper.backward import key_grad, query_grad
 from bsviz_kernels.hopper.forward import attend
+from bsviz_kernels.hopper.wide_backward import wide_key_grad
 from bsviz_kernels.operands import strides_of
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.triton_internals import without_checks
 from bsviz_kernels.tuning import HOPPER_GROUP_ROWS, Config, hopper_registers, padded_head_size
 
-KERNELS: dict[Pass, Any] = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
+_KERNELS: dict[Pass, Any] = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
+_WIDEST_OUTPUT_BOX = 128
 _Descriptor = without_checks(TensorDescriptor)
+
+
+def kernel(name: Pass, config: Config) -> Any:
+    return wide_key_grad if config.shares_rows else _KERNELS[name]
 
 
 @cache
@@ -26,6 +32,13 @@ def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
 def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
     box = [1, 1, config.tile_n if visited else HOPPER_GROUP_ROWS, padded_head_size(tensor.shape[3])]
     return _Descriptor(tensor, list(tensor.shape), strides_of(tensor), box, _layout(128, 16, 4))
+
+
+def output_rows(tensor: Tensor, config: Config) -> Any:
+    descriptor = rows(tensor, config, visited=False)
+    # Shared memory has room to stage only half of a wider output.
+    descriptor.block_shape[3] = min(descriptor.block_shape[3], _WIDEST_OUTPUT_BOX)
+    return descriptor
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:

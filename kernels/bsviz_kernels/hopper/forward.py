@@ -26,6 +26,7 @@ from bsviz_kernels.hopper.fragments import (
 )
 from bsviz_kernels.hopper.rings import (
     GROUP_ROWS,
+    WIDEST_NARROW_HEAD,
     Ring,
     acquire,
     allocate,
@@ -105,6 +106,8 @@ def _consume(
     TILE_N: gl.constexpr = visited.buffers[0].shape[3]
     PADDED_VALUE_SIZE: gl.constexpr = visited.buffers[1].shape[4]
     DTYPE: gl.constexpr = visited.buffers[0].dtype
+    # With one stage, the next task's queries can be copied only after these have been released.
+    RELEASE_EARLY: gl.constexpr = queries.full.shape[0] == 1
     unused = gl.zeros([GROUP_ROWS, TILE_N], gl.float32, product_layout(TILE_N))
     numerator = gl.zeros(
         [GROUP_ROWS, PADDED_VALUE_SIZE], gl.float32, product_layout(PADDED_VALUE_SIZE)
@@ -123,6 +126,8 @@ def _consume(
         matrix(box(queries, query_use, 0, CONSUMER)), first_key, unused, use_acc=False
     )
     release(visited, step)
+    if RELEASE_EARLY and visit + 1 == end_visit:
+        release(queries, query_use)
     scores = capped(scores, call_options)
     if mask_id >= 0:
         scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
@@ -139,7 +144,8 @@ def _consume(
     while more:
         new_row = visit == end_visit
         if new_row:
-            release(queries, query_use)
+            if not RELEASE_EARLY:
+                release(queries, query_use)
             task += 1
             query_use += 1
             visit, end_visit = read_visit_range(tasks, task)
@@ -155,6 +161,8 @@ def _consume(
         pending_numerator = warpgroup_mma(factor, value, numerator, use_acc=has_sum, is_async=True)
 
         scores = capped(warpgroup_mma_wait(1, deps=[pending_scores]), call_options)
+        if RELEASE_EARLY and visit + 1 == end_visit:
+            release(queries, query_use)
         if mask_id >= 0:
             scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
         start = gl.where(new_row, INITIAL_MAX, row_max)
@@ -216,7 +224,8 @@ def attend(
     REGISTERS: gl.constexpr,
 ) -> None:
     CONSUMERS: gl.constexpr = TILE_M // GROUP_ROWS
-    own = make_ring((queries,), 2, CONSUMERS, CONSUMERS)
+    OWN_STAGES: gl.constexpr = 1 if queries.block_type.shape[3] > WIDEST_NARROW_HEAD else 2
+    own = make_ring((queries,), OWN_STAGES, CONSUMERS, CONSUMERS)
     visited = make_ring((keys, values), STAGES, 1, CONSUMERS)
     results = (outputs, allocate(outputs, CONSUMERS), lse, slot_outputs, slot_lse, seq_len, heads)
     tables = (tasks, visits, masks, worker_starts)
@@ -231,5 +240,6 @@ def attend(
         BY_KEY=False,
         DELAY_VALUES=True,
         TILE_M=TILE_M,
+        CONSUMERS=CONSUMERS,
         REGISTERS=REGISTERS,
     )

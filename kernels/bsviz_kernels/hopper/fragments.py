@@ -2,10 +2,10 @@
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
 
 from bsviz_kernels import schedule
-from bsviz_kernels.hopper.rings import GROUP_ROWS, copy_out, matrix
+from bsviz_kernels.hopper.rings import GROUP_ROWS, Ring, box, copy_out, matrix
 from bsviz_kernels.tables import TASK_BATCH, TASK_HEAD, TASK_ROW, TASK_SLOT, task_field
 
 LARGEST_TILE = gl.constexpr(schedule.LARGEST_TILE)
@@ -27,6 +27,13 @@ def per_row(values: gl.tensor, like: gl.tensor) -> gl.tensor:
     """Reshapes `values`, [rows], so that it broadcasts over `like`, [rows, columns]."""
     ROW_LAYOUT: gl.constexpr = gl.SliceLayout(1, like.type.layout)
     return gl.convert_layout(values, ROW_LAYOUT, assert_trivial=True)[:, None]
+
+
+@gluon.jit
+def per_column(visited: Ring, step: gl.tensor, NTH: gl.constexpr, like: gl.tensor) -> gl.tensor:
+    """Loads the ring's NTH tensor, one number per query, as [1, TILE_N] in `like`'s layout."""
+    flat = box(visited, step, NTH).reshape([like.shape[1]])
+    return flat.load(gl.SliceLayout(0, like.type.layout))[None, :]
 
 
 @gluon.jit
@@ -75,10 +82,18 @@ def store_rows(descriptor: gl.tensor, place: gl.tuple, staging: gl.tensor, rows:
     """Starts to copy `rows`, [64, PADDED_HEAD_SIZE], to `place` in global memory.
 
     The shared-memory buffer `staging` must be free. It stays in use until `tma.store_wait`.
+    If it is half as wide as the rows, they pass through it in two parts.
     """
-    matrix(staging).store(rows.to(descriptor.dtype))
-    fence_async_shared()
-    copy_out(descriptor, [place[0], place[1], place[2], 0], staging)
+    WIDTH: gl.constexpr = staging.shape[3]
+    parts = (rows.to(descriptor.dtype),)  # type: tuple
+    if rows.shape[1] > WIDTH:
+        parts = parts[0].reshape([GROUP_ROWS, 2, WIDTH]).permute((0, 2, 1)).split()
+    for nth in gl.static_range(len(parts)):
+        if nth > 0:
+            tma.store_wait(0)
+        matrix(staging).store(parts[nth])
+        fence_async_shared()
+        copy_out(descriptor, [place[0], place[1], place[2], nth * WIDTH], staging)
 
 
 @gluon.jit

@@ -23,11 +23,13 @@ from bsviz_kernels.tables import (
     task_field,
 )
 
-# Later releases of Triton renamed these two.
+# Later releases of Triton renamed these three.
+synchronise_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 GROUP_ROWS = gl.constexpr(tuning.HOPPER_GROUP_ROWS)
+WIDEST_NARROW_HEAD = gl.constexpr(128)
 PRODUCER_REGISTERS = gl.constexpr(tuning.HOPPER_PRODUCER_REGISTERS)
 
 
@@ -106,6 +108,20 @@ def fill(ring: Ring, use: gl.tensor, places: gl.tuple) -> None:
 
 
 @gluon.jit
+def await_free(ring: Ring, use: gl.tensor) -> None:
+    """For a consumer that fills a ring itself: waits until the stage of this use is free."""
+    stage, phase = _stage_and_phase(ring, use)
+    mbarrier.wait(ring.empty.index(stage), phase ^ 1)
+
+
+@gluon.jit
+def publish(ring: Ring, use: gl.tensor) -> None:
+    """Tells the reader that the consumer has written the stage of this use."""
+    synchronise_warps()
+    mbarrier.arrive(ring.full.index(_stage_and_phase(ring, use)[0]))
+
+
+@gluon.jit
 def acquire(ring: Ring, use: gl.tensor, when: gl.tensor = True) -> None:
     """Waits until the data of this use has arrived. It does not wait if `when` is false."""
     stage, phase = _stage_and_phase(ring, use)
@@ -156,12 +172,17 @@ def produce(
     tasks, visits, _, first_task, end_task = tables
     TILE_M: gl.constexpr = GROUP_ROWS * own.buffers[0].shape[0] // own.full.shape[0]
     TILE_N: gl.constexpr = visited.buffers[0].shape[3]
+    # With large heads, the only stage of `own` is in use until the previous task ends. The first
+    # visit is copied before it, so that it need not wait too.
+    VISIT_FIRST: gl.constexpr = own.buffers[0].shape[4] > WIDEST_NARROW_HEAD
     step = gl.to_tensor(0)
     before = (step, step, step)
     for task in range(first_task, end_task):
         batch, head = task_field(tasks, task, TASK_BATCH), task_field(tasks, task, TASK_HEAD)
         first_visit, end_visit = read_visit_range(tasks, task)
-        _fill_all(own, task - first_task, (batch, head, task_field(tasks, task, TASK_ROW) * TILE_M))
+        own_place = (batch, head, task_field(tasks, task, TASK_ROW) * TILE_M)
+        if not VISIT_FIRST or first_visit == end_visit:
+            _fill_all(own, task - first_task, own_place)
         first_head = head * group_size if BY_KEY else head // group_size
         for visit in range(first_visit, end_visit):
             target = read_target(visits, visit)
@@ -171,6 +192,8 @@ def produce(
                 before = here
             else:
                 _fill_all(visited, step, here)
+            if VISIT_FIRST and visit == first_visit:
+                _fill_all(own, task - first_task, own_place)
             step += 1
     if DELAY_VALUES:
         _fill_all(visited, step, before)
@@ -196,9 +219,10 @@ def run_specialized_warps(
     BY_KEY: gl.constexpr,
     DELAY_VALUES: gl.constexpr,
     TILE_M: gl.constexpr,
+    CONSUMERS: gl.constexpr,
     REGISTERS: gl.constexpr,
 ) -> None:
-    """Runs this program's tasks with the producer and one consumer per 64 rows.
+    """Runs this program's tasks with the producer and one or two consumers.
 
     Each consumer runs `consume(own, visited, tables, results, call_options, CONSUMER, TILE_M)`.
     """
@@ -208,7 +232,7 @@ def run_specialized_warps(
     shared = (own, visited, tables, results, call_options)
     # The copy engine must see the barriers as initialised.
     fence_async_shared()
-    if TILE_M > GROUP_ROWS:
+    if CONSUMERS == 2:
         gl.warp_specialize(
             [
                 (_call, (consume, shared, 0, TILE_M)),

@@ -1,6 +1,7 @@
 """Reads and writes rows that need not be neighbours, inside a list kernel.
 
-A *place* is (sample, head, token). The token is [rows], and the head is one number or [rows].
+A *place* is (sample, head, first token, offsets). The offsets are [rows], and are added to the first
+token. The head and the first token are each one number, or [rows] too.
 """
 
 import triton
@@ -10,12 +11,14 @@ import triton.language as tl
 @triton.jit
 def _pointers(tensor: tl.tuple, place: tl.tuple, PADDED_SIZE: tl.constexpr) -> tl.tensor:
     base, sample_bytes, head_bytes, token_bytes = tensor
-    sample, head, token = place
+    sample, head, first, offsets = place
     ELEMENT_BYTES: tl.constexpr = base.dtype.element_ty.primitive_bitwidth // 8
     # Offsets have 64 bits, because those of long or strided inputs exceed 2^31.
     base += sample.to(tl.int64) * (sample_bytes // ELEMENT_BYTES)
     base += head.to(tl.int64) * (head_bytes // ELEMENT_BYTES)
-    base += token.to(tl.int64) * (token_bytes // ELEMENT_BYTES)
+    base += first.to(tl.int64) * (token_bytes // ELEMENT_BYTES)
+    # This product is the same in every step of a loop, so it is computed only once.
+    base += offsets.to(tl.int64) * (token_bytes // ELEMENT_BYTES)
     return base[:, None] + tl.arange(0, PADDED_SIZE)[None, :]
 
 
@@ -52,5 +55,5 @@ def scatter_rows(
 @triton.jit
 def row_index(place: tl.tuple, heads: tl.tensor, query_len: tl.tensor) -> tl.tensor:
     """Returns [rows] offsets into a contiguous [batch, heads, queries] tensor, such as the lse."""
-    sample, head, token = place
-    return (sample * heads + head).to(tl.int64) * query_len + token
+    sample, head, first, offsets = place
+    return (sample * heads + head).to(tl.int64) * query_len + first + offsets

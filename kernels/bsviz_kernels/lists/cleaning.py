@@ -11,6 +11,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents
 
 from bsviz_kernels.lists.geometry import NO_LIMIT, ListTables, clamp, read_span
 from bsviz_kernels.lists.records import ChosenLists, Placement
@@ -18,6 +19,8 @@ from bsviz_kernels.tables import VISIT_FIELDS, VISIT_MASK_ID, VISIT_TARGET
 
 # The kernel sorts by comparing all pairs of slots. Above this size, PyTorch's sort is faster.
 _MAX_SLOTS_SORTED_IN_KERNEL = 512
+# With many lists, one warp for each saves the barriers between warps.
+_MANY_PROGRAMS = 1024
 _READ_AHEAD = 8
 
 
@@ -73,6 +76,8 @@ def clean_lists(
     BLOCK_SIZE: tl.constexpr = CONSTANTS.block_size
     TILE_N: tl.constexpr = CONSTANTS.tile_n
     TILES: tl.constexpr = (BLOCK_SIZE + TILE_N - 1) // TILE_N
+    if CONSTANTS.overlaps_launches:
+        gdc_launch_dependents()
     program, group_count = tl.program_id(0), tl.cdiv(given_lists, MERGED)
     list_head_id, first_list = program // group_count, program % group_count * MERGED
     span = read_span(
@@ -147,6 +152,7 @@ class _Constants:
     merged_lists: int
     slots_at_once: int
     is_sorted: bool
+    overlaps_launches: bool
 
 
 def clean(
@@ -155,6 +161,7 @@ def clean(
     lengths: tuple[int, int],
     tile_n: int,
     merged_lists: int = 1,
+    overlaps_launches: bool = False,
 ) -> Cleaned:
     """`lengths` is (queries, keys). The visits after a list's end are not initialised."""
     blocks = lists.blocks
@@ -170,7 +177,7 @@ def clean(
         return blocks.new_empty(sizes, dtype=torch.int32)
 
     bounds, visits = allocate(*shape, 3), allocate(programs * capacity + _READ_AHEAD, 2)
-    slots_at_once = 16 if group_slots <= 16 else 64
+    slots_at_once = 16 if group_slots <= 16 else 32 if programs > _MANY_PROGRAMS else 64
     constants = _Constants(
         lists.block_size,
         lists.query_block,
@@ -179,6 +186,7 @@ def clean(
         merged_lists,
         slots_at_once,
         is_sorted,
+        overlaps_launches,
     )
     clean_lists[(programs,)](
         blocks.contiguous(),
@@ -192,6 +200,6 @@ def clean(
         given_lists,
         slots,
         constants,
-        num_warps=slots_at_once // 16,
+        num_warps=1 if programs > _MANY_PROGRAMS else 4,
     )
     return Cleaned(ListTables(bounds, visits, None, None), capacity)

@@ -2,14 +2,17 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from bsviz_kernels.lists.access import gather_rows, row_index, scatter_rows
 from bsviz_kernels.lists.geometry import (
     ListTables,
+    Visits,
     allowed_pairs,
     find_visits,
-    key_range,
+    key_place,
     locate,
+    own_place,
     read_nth,
     wanted_keys,
 )
@@ -28,6 +31,13 @@ CHANGING_ARGUMENTS = [
     *("query_starts", "spans", "query_start", "query_len", "key_len", "heads", "group_size"),
     *("tile_count", "list_count", "pattern_len", "splits"),
 ]
+
+
+@triton.jit
+def _split_start(visits: Visits, split: tl.tensor, splits: tl.tensor) -> tl.tensor:
+    """The first visit of a split. A masked tile counts twice, since its keys wait for its mask."""
+    cost = (2 * visits.count - visits.full_count) * split // splits
+    return tl.minimum(cost, (cost + visits.full_count) // 2)
 
 
 @triton.jit(do_not_specialize=CHANGING_ARGUMENTS)
@@ -66,10 +76,14 @@ def attend_lists(
     rows, span = locate(
         tl.program_id(0) // splits, tables, (query_starts, spans, query_start), sizes, TILING
     )
-    own_place = (rows.sample, rows.head, rows.token)
-    query = gather_rows(queries, own_place, rows.active, TILING.head_size, TILING.padded_head_size)
+    own = own_place(rows)
+    query = gather_rows(queries, own, rows.active, TILING.head_size, TILING.padded_head_size)
+    if TILING.overlaps_launches:
+        # The merge may start now, and this kernel may have started before the lists were written.
+        gdc_launch_dependents()
+        gdc_wait()
     visits = find_visits(tables, rows, span, pattern_len, TILING)
-    first, end = visits.count * split // splits, visits.count * (split + 1) // splits
+    first, end = _split_start(visits, split, splits), _split_start(visits, split + 1, splits)
     bounds = (first, tl.minimum(tl.maximum(visits.full_count, first), end), end)
 
     row_max = tl.full([TILE_M], INITIAL_MAX, tl.float32)
@@ -82,8 +96,7 @@ def attend_lists(
             visit = (next_column, next_mask_id)
             # Reading one visit ahead lets the next tile's loads start during this tile's products.
             next_column, next_mask_id = read_nth(tables, visits, nth + 1)
-            first_key = span.first_key + key_range(visit[0], span, TILING)[0]
-            place = (rows.sample, rows.key_head, first_key + tl.arange(0, TILE_N))
+            place = key_place(visit[0], rows, span, TILING)
             wanted = wanted_keys(tables, visit, rows, span, TILING) if MASKED else None
 
             key = gather_rows(keys, place, wanted, TILING.head_size, TILING.padded_head_size)
@@ -103,13 +116,13 @@ def attend_lists(
     denominator = tl.where(rows.active, denominator, 0.0)
     numerator = tl.where(rows.active[:, None], numerator, 0.0)
     factor, row_lse = normaliser(row_max, denominator, query.dtype == tl.float16)
-    index = row_index(own_place, heads, query_len)
+    index = row_index(own, heads, query_len)
     if splits == 1:
         if call_options.sinks is not None:
             sink = tl.load(call_options.sinks + rows.sample * heads + rows.head, rows.exists, 0.0)
             factor, row_lse = with_sink(factor, row_lse, sink)
         output = numerator * factor[:, None]
-        scatter_rows(outputs, own_place, output, rows.exists, TILING.value_size)
+        scatter_rows(outputs, own, output, rows.exists, TILING.value_size)
         tl.store(lse + index, saved_lse(row_lse), rows.exists)
     else:
         part = index * splits + split
@@ -130,12 +143,15 @@ def merge_splits(
     SPLITS_AT_ONCE: tl.constexpr,
     VALUE_SIZE: tl.constexpr,
     PADDED_VALUE_SIZE: tl.constexpr,
+    STARTS_EARLY: tl.constexpr,
 ) -> None:
     """Averages the splits of one query by their softmax denominators. `outputs` is contiguous."""
     row, feature = tl.program_id(0).to(tl.int64), tl.arange(0, PADDED_VALUE_SIZE)
     row_max = tl.full([1], INITIAL_MAX, tl.float32)
     denominator = tl.zeros([1], tl.float32)
     total = tl.zeros([PADDED_VALUE_SIZE], tl.float32)
+    if STARTS_EARLY:
+        gdc_wait()
     for first in range(0, splits, SPLITS_AT_ONCE):
         split = first + tl.arange(0, SPLITS_AT_ONCE)
         part = row * splits + split

@@ -138,6 +138,17 @@ def locate(
 
 
 @triton.jit
+def own_place(rows: Rows) -> tuple:
+    return rows.sample, rows.head, rows.first_token, rows.token - rows.first_token
+
+
+@triton.jit
+def key_place(column: tl.tensor, rows: Rows, span: Span, TILING: tl.constexpr) -> tuple:
+    first = span.first_key + key_range(column, span, TILING)[0]
+    return rows.sample, rows.key_head, first, tl.arange(0, TILING.tile_n)
+
+
+@triton.jit
 def _count_before(
     visits: tl.tensor, first: tl.tensor, end: tl.tensor, column: tl.tensor
 ) -> tl.tensor:

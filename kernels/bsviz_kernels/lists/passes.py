@@ -10,9 +10,10 @@ from torch import Tensor
 from triton import cdiv
 
 from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured
-from bsviz_kernels.lists import columns
 from bsviz_kernels.lists.backward import key_grad_lists, merge_key_slots, query_grad_lists
 from bsviz_kernels.lists.cleaning import clean
+from bsviz_kernels.lists.columns import column_schedule
+from bsviz_kernels.lists.entries import chosen_entries, pattern_entries
 from bsviz_kernels.lists.forward import attend_lists, merge_splits
 from bsviz_kernels.lists.geometry import ListTables
 from bsviz_kernels.lists.records import ListPlan, PatternLists
@@ -71,7 +72,8 @@ def _by_query(plan: ListPlan, tiling: Tiling, query: Tensor, key: Tensor) -> _By
         longest, list_count, pattern_len = lists.longest_row, lists.row_count, lists.seq_len
     else:
         lengths = query_len, key_len
-        tables, longest = clean(lists, plan.placement, lengths, tiling.tile_n, tiling.merged_lists)
+        settings = tiling.tile_n, tiling.merged_lists, tiling.overlaps_launches
+        tables, longest = clean(lists, plan.placement, lengths, *settings)
         whole_groups, rest = divmod(query_len, tiling.group_tokens)
         tile_count = whole_groups * tiling.tiles_per_group + cdiv(rest, tiling.tokens)
         list_count, pattern_len = tables.bounds.shape[2], 0
@@ -99,27 +101,34 @@ def forward(
     scratch = lse.new_empty(parts * tiling.padded_value_size), lse.new_empty(parts)
 
     operands = *map(by_pointer, (query, key, value, output)), lse, *scratch, splits
+    # Only a kernel that follows one of ours may start early, because it reads q before it waits.
+    starts_early = tiling.overlaps_launches and not isinstance(plan.lists, PatternLists)
     attend_lists[(programs * splits,)](
-        *operands, *arguments, options, tiling, **_compiler_flags(tiling)
+        *operands, *arguments, options, tiling, launch_pdl=starts_early, **_compiler_flags(tiling)
     )
     if splits > 1:
+        early = tiling.overlaps_launches
         sizes = _SPLITS_AT_ONCE, tiling.value_size, tiling.padded_value_size
-        merge_splits[(row_count,)](output, lse, *scratch, options.sinks, splits, query_len, *sizes)
+        merge_splits[(row_count,)](
+            output, lse, *scratch, options.sinks, splits, query_len, *sizes, early, launch_pdl=early
+        )
     return output, lse
 
 
 def _by_key(plan: ListPlan, tiling: Tiling, query_len: int, key: Tensor) -> DeviceSchedule:
     lists, (_, key_heads, key_len, _) = plan.lists, key.shape
+    key_tiles = cdiv(key_len, tiling.block_size) * tiling.tiles_per_block
     if isinstance(lists, PatternLists):
-        entries = columns.pattern_entries(lists, plan.placement, query_len, key)
+        entries = pattern_entries(lists, plan.placement, query_len, key, key_tiles)
     else:
         cleaned = clean(lists, plan.placement, (query_len, key_len), tiling.tile_n)
-        entries = columns.chosen_entries(cleaned, key_heads)
-    key_tiles = cdiv(key_len, tiling.block_size) * tiling.tiles_per_block
+        entries = chosen_entries(cleaned, key_heads, key_tiles)
     shortest_split = cdiv(_SHORTEST_SPLIT_ROWS, tiling.heads_per_list * tiling.list_tokens)
     masks = lists.masks if isinstance(lists, PatternLists) else None
     workers = 2 * plan.card.multiprocessors
-    return columns.column_schedule(entries, key_tiles, masks, workers, shortest_split)
+    return column_schedule(
+        entries, (len(key), key_heads, key_tiles), masks, workers, shortest_split
+    )
 
 
 def backward(
@@ -156,10 +165,7 @@ def backward(
         (tiling.value_size, tiling.padded_value_size),
     )
     slots = [lse.new_empty(schedule.slot_count * tiling.tile_n * padded) for _, padded in sizes]
-    if isinstance(plan.lists, PatternLists):
-        list_count, pattern_len = plan.lists.row_count, plan.lists.seq_len
-    else:
-        list_count, pattern_len = plan.lists.blocks.shape[2], 0
+    pattern_len = plan.lists.seq_len if isinstance(plan.lists, PatternLists) else 0
     key_grad_lists[(len(schedule.tasks),)](
         *inputs,
         *map(by_pointer, (output_grad, dk, dv)),
@@ -170,7 +176,7 @@ def backward(
         schedule.visits,
         schedule.masks,
         *plan.placement,
-        *(query_len, key_len, heads, heads // key_heads, list_count, pattern_len),
+        *(query_len, key_len, heads, heads // key_heads, pattern_len),
         options,
         tiling,
         **_compiler_flags(tiling),

@@ -43,6 +43,8 @@ class Tiling:
     padded_value_size: int
     warps: int
     stages: int
+    overlaps_launches: bool
+    """Whether a decoding step's kernels each start before the previous one ends, to hide latency."""
 
     @property
     def tiles_per_block(self) -> int:
@@ -119,14 +121,15 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
     tile_m = max(_SMALLEST_TILE, min(rows, tallest, _power_of_two_above(list_rows * merged)))
     if name == "key_grad":
         # This pass gathers its rows from many lists.
-        tile_m, merged = tallest, 1
+        tile_m, merged = min(tallest, 32), 1
     packed_heads = -(-heads // -(-heads // tile_m))
     tokens = min(tile_m // packed_heads, problem.list_tokens * merged)
     if problem.slots is None:
         # A tile must not cross from one row of the pattern into the next.
         tokens = _power_of_two_above(tokens + 1) // 2
 
-    stages = 1 if not on_tensor_cores else 3 if tile_m < 64 and card.has_tma else 2
+    has_room = card.shared_bytes > 2**17 and largest_size <= 128
+    stages = 1 if not on_tensor_cores else 3 if has_room and name == "forward" else 2
     is_large = largest_size > (128 if on_tensor_cores else 64)
     return Tiling(
         tile_m,
@@ -142,8 +145,11 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
         padded_sizes[0],
         problem.value_size,
         padded_sizes[1],
-        warps=8 if is_large and (tile_m >= 64 or not on_tensor_cores) else 4,
+        warps=8
+        if (is_large and (tile_m >= 32 or not on_tensor_cores)) or tile_m * largest_size > 64 * 128
+        else 4,
         stages=stages,
+        overlaps_launches=card.has_tma and name == "forward" and rows == _SMALLEST_TILE,
     )
 
 

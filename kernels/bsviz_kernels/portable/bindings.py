@@ -12,8 +12,12 @@ from bsviz_kernels.portable.forward import attend
 from bsviz_kernels.triton_internals import without_checks
 from bsviz_kernels.tuning import Config, padded_head_size
 
-KERNELS: dict[Pass, Any] = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
+_KERNELS: dict[Pass, Any] = {"forward": attend, "query_grad": query_grad, "key_grad": key_grad}
 _Descriptor = without_checks(TensorDescriptor)
+
+
+def kernel(name: Pass, config: Config) -> Any:
+    return _KERNELS[name]
 
 
 def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
@@ -21,6 +25,10 @@ def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
         return by_pointer(tensor)
     box = [1, 1, config.tile_n if visited else config.tile_m, padded_head_size(tensor.shape[3])]
     return _Descriptor(tensor, list(tensor.shape), strides_of(tensor), box)
+
+
+def output_rows(tensor: Tensor, config: Config) -> Any:
+    return rows(tensor, config, visited=False)
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:
