@@ -25,7 +25,7 @@ def run(call: Call, inputs: Inputs) -> Tensor | tuple[Tensor, Tensor]:
     ):
         output, lse = _without_pairs(inputs)
         return (output, lse) if call.return_lse else output
-    if torch.compiler.is_compiling() or _needs_operator(inputs.q):
+    if needs_operator(inputs.q):
         output, log2_lse = operators.apply(call, inputs)
     else:
         output, log2_lse = differentiable_attention(call, inputs)
@@ -34,8 +34,10 @@ def run(call: Call, inputs: Inputs) -> Tensor | tuple[Tensor, Tensor]:
     return output, (log2_lse * math.log(2)).masked_fill(log2_lse == EMPTY_LSE, -math.inf).float()
 
 
-def _needs_operator(q: Tensor) -> bool:
-    """The operator adds to a call's host time, so it is used only where it must be seen."""
+def needs_operator(q: Tensor) -> bool:
+    """An operator adds to a call's host time, so it is used only where it must be seen."""
+    if torch.compiler.is_compiling():
+        return True
     is_traced = type(q) not in _PLAIN_TYPES or q.is_meta or _dispatch_modes() > 0
     return is_traced and not inside_transform()
 

@@ -17,6 +17,7 @@ from bsviz.compute.runners import Patterns
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
 from bsviz.pattern.pattern import traced_patterns
+from bsviz_kernels.device_schedule import in_compiled_code
 
 _INPUTS = (
     "Tensor q, Tensor k, Tensor v, "
@@ -57,11 +58,13 @@ def _define(name: str, pairs_schema: str, read_pairs: Callable[..., Any]) -> Any
         pairs = read_pairs(*arguments[_INPUT_COUNT:-_SETTING_COUNT])
         return Call(pairs, *arguments[-_SETTING_COUNT:]), Inputs(*arguments[:_INPUT_COUNT])
 
+    @in_compiled_code()
     def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
         call, inputs = parsed(arguments)
         output, lse = call.forward(inputs)
         return output.contiguous(), lse.contiguous()
 
+    @in_compiled_code()
     def backward(*arguments: Any) -> list[Tensor]:
         call, inputs = parsed(arguments[4:])
         return [each.contiguous() for each in call.backward(inputs, arguments[:2], arguments[2:4])]

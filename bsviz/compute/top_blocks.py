@@ -5,6 +5,8 @@ from torch import Tensor
 
 from bsviz.compute import checks
 from bsviz.compute.calls import check_placement
+from bsviz.compute.derivatives import inside_transform
+from bsviz.compute.dispatch import needs_operator
 from bsviz.compute.selected import checked_selection
 from bsviz_kernels.lists.records import Placement
 
@@ -39,20 +41,20 @@ def top_blocks(
         checks.require_query_start(q, k)
     count = checks.checked_size("count", count)
     start = 0 if start is None else start
-    return _top_blocks(q.detach(), k.detach(), starts, start, count, *selection)
+    choose = _operator if needs_operator(q) or inside_transform() else _choose
+    return choose(q.detach(), k.detach(), starts, start, count, *selection)
 
 
 def _means(tensor: Tensor, size: int) -> Tensor:
     """Averages [batch, heads, tokens, head size] over runs of `size` tokens. The last may be short."""
     dtype, whole = torch.promote_types(tensor.dtype, torch.float32), tensor.shape[2] // size
-    means = tensor[:, :, : whole * size].unflatten(2, (whole, size)).mean(3, dtype=dtype)
     if whole * size == tensor.shape[2]:
-        return means
-    return torch.cat([means, tensor[:, :, whole * size :].mean(2, keepdim=True, dtype=dtype)], 2)
+        return tensor.unflatten(2, (whole, size)).mean(3, dtype=dtype)
+    rest = tensor[:, :, whole * size :].mean(2, keepdim=True, dtype=dtype)
+    return torch.cat([_means(tensor[:, :, : whole * size], size), rest], 2)
 
 
-@torch.library.custom_op("bsviz::top_blocks", mutates_args=())
-def _top_blocks(
+def _choose(
     q: Tensor,
     k: Tensor,
     query_starts: Tensor | None,
@@ -69,34 +71,40 @@ def _top_blocks(
     scoring = q[:, :, ::query_block] if causal else _means(q, query_block)
     scoring = scoring.unflatten(1, (key_heads, -1)).mean(2, dtype=mean_keys.dtype)
 
-    first_tokens = torch.arange(0, query_len, query_block, device=q.device)[:, None]
-    last_tokens = (first_tokens + (query_block - 1)).clamp(max=query_len - 1)
-    first_position = (
-        query_start if query_starts is None else placement.per_sample(k)[0].view(-1, 1, 1, 1)
-    )
-    first_own, last_own = (
-        (first_position + each) // block_size for each in (first_tokens, last_tokens)
-    )
-    block = torch.arange(mean_keys.shape[2], device=q.device)
-    chosen = q.new_full((batch, key_heads, len(first_tokens), count), -1, dtype=torch.int32)
-    kept, limits = min(count, len(block)), torch.finfo(mean_keys.dtype)
-    step = max(1, _SCORES_AT_A_TIME // max(1, batch * key_heads * len(block)))
-    for first in range(0, len(first_tokens), step):
-        some = (..., slice(first, first + step), slice(None))
+    block_starts = torch.arange(-query_start, key_len - query_start, block_size, device=q.device)
+    if query_starts is not None:
+        block_starts = block_starts - placement.per_sample(k)[0].view(-1, 1, 1, 1)
+    kept, limits = min(count, mean_keys.shape[2]), torch.finfo(mean_keys.dtype)
+    lists_at_a_time = max(1, _SCORES_AT_A_TIME // max(1, batch * key_heads * mean_keys.shape[2]))
+    parts = []
+    for nth, queries in enumerate(scoring.split(lists_at_a_time, 2)):
         with torch.autocast(q.device.type, enabled=False):
-            scores = scoring[some] @ mean_keys.mT
+            scores = queries @ mean_keys.mT
+        first = nth * lists_at_a_time * query_block
+        first_tokens = torch.arange(
+            first, first + queries.shape[2] * query_block, query_block, device=q.device
+        )
+        # How far each block starts after each list's first query.
+        ahead = block_starts - first_tokens[:, None]
+        is_later = ahead >= query_block
+        if query_len % query_block:
+            is_later |= block_starts >= query_len
         # Finite scores rank below the own blocks and above the future, whatever q and k hold.
         scores.nan_to_num_(limits.min, limits.max, limits.min)
-        is_later = block > last_own[some]
-        scores.masked_fill_((block >= first_own[some]) & ~is_later, torch.inf)
         if causal:
-            scores.masked_fill_(is_later, -torch.inf)
+            scores.masked_fill_(ahead > -block_size, torch.inf).masked_fill_(is_later, -torch.inf)
+        else:
+            scores.masked_fill_((ahead > -block_size) & ~is_later, torch.inf)
         best, blocks = scores.topk(kept)
-        chosen[:, :, first : first + step, :kept] = blocks.masked_fill_(best == -torch.inf, -1)
-    return chosen
+        parts.append(blocks.int().masked_fill_(best.isneginf(), -1))
+    chosen = parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+    return chosen if kept == count else torch.nn.functional.pad(chosen, (0, count - kept), value=-1)
 
 
-@_top_blocks.register_fake
+_operator = torch.library.custom_op("bsviz::top_blocks", _choose, mutates_args=())
+
+
+@_operator.register_fake
 def _(
     q: Tensor,
     k: Tensor,

@@ -21,6 +21,7 @@ from bsviz_kernels.lists.cleaning import clean
 from bsviz_kernels.lists.columns import Entries, column_schedule
 from bsviz_kernels.lists.records import ChosenLists, ListPlan, Placement
 from bsviz_kernels.plan import Pass
+from bsviz_kernels.reused_kernel import ReusedKernel
 from bsviz_kernels.schedule import MergeField, TaskField, mask_table
 from bsviz_kernels.tables import (
     MEMBER_SHIFT,
@@ -30,7 +31,7 @@ from bsviz_kernels.tables import (
     VISIT_TARGET,
     write_task,
 )
-from bsviz_kernels.tuning import Card, Config, Configs
+from bsviz_kernels.tuning import Card, Config, Configs, ceil_div
 
 FULL = tl.constexpr(tiles.FULL)
 WIDTH = tl.constexpr(32)
@@ -180,6 +181,10 @@ def write_column_entries(
         tl.store(fields + VISIT_MASK_ID, mask_id, slot < capacity)
 
 
+_write_row_tasks = ReusedKernel(write_row_tasks)
+_write_column_entries = ReusedKernel(write_column_entries)
+
+
 def build(
     name: Pass, config: Config, card: Card, lists: ChosenLists, query: Tensor, key: Tensor
 ) -> DeviceSchedule:
@@ -189,7 +194,7 @@ def build(
     keep_if_captured(masks)
 
     # Each row of tiles gets a list of its own.
-    row_count, blocks = triton.cdiv(tokens, queries), lists.blocks
+    row_count, blocks = ceil_div(tokens, queries), lists.blocks
     if lists.query_block > queries:
         blocks = blocks.repeat_interleave(lists.query_block // queries, 2)[:, :, :row_count]
     by_row = lists._replace(blocks=blocks, query_block=queries)
@@ -198,27 +203,17 @@ def build(
     sizes, shape = (tokens, heads, lists.list_heads), _TileShape(queries, keys, lists.causal)
 
     if by_key:
-        columns = batch, key_heads, triton.cdiv(tokens, keys)
+        columns = batch, key_heads, ceil_div(tokens, keys)
         entries = Entries(visits.new_empty(rows * capacity), visits.new_empty(rows * capacity, 2))
         more_sizes = heads // key_heads, capacity, 2 * math.prod(columns)
-        write_column_entries[(rows,)](
-            bounds, visits, *entries, *sizes, *more_sizes, shape, num_warps=1
-        )
+        arguments = bounds, visits, *entries, *sizes, *more_sizes, shape
+        _write_column_entries.launch((query.device, shape), (rows, 1), *arguments, num_warps=1)
         return column_schedule(entries, columns, masks.table, workers, _SHORTEST_SPLIT)
 
     workers = min(workers, rows) if config.hopper else rows
     tasks, worker_starts = visits.new_empty(rows, len(TaskField)), visits.new_empty(workers + 1)
-    write_row_tasks[(rows,)](
-        bounds,
-        visits,
-        tasks,
-        worker_starts,
-        *sizes,
-        workers,
-        len(masks.table) - 1,
-        shape,
-        num_warps=1,
-    )
+    arguments = bounds, visits, tasks, worker_starts, *sizes, workers, len(masks.table) - 1, shape
+    _write_row_tasks.launch((query.device, shape), (rows, 1), *arguments, num_warps=1)
     no_merges, no_scratch = (
         tasks.new_empty(0, len(MergeField)),
         tasks.new_empty(0, dtype=torch.float32),

@@ -1,8 +1,12 @@
 """A schedule's tables on the device, whether they were built there or on the host."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +18,7 @@ from bsviz_kernels.tiles import Indices
 
 # A captured CUDA graph holds raw addresses, so the tables that it reads must never be freed.
 _captured: dict[int, Any] = {}
-# While torch.compile prepares a CUDA graph, it takes over what the calling thread allocates. Cached
-# tables must outlive that, so another thread allocates them.
-_copier = ThreadPoolExecutor(1, "bsviz-upload")
+_in_compiled_code = ContextVar("in_compiled_code", default=False)
 
 
 class DeviceSchedule(NamedTuple):
@@ -48,6 +50,20 @@ def keep_if_captured(tables: Any) -> None:
         _captured[id(tables)] = tables
 
 
+@contextmanager
+def in_compiled_code() -> Iterator[None]:
+    """Makes another thread allocate the tables that are uploaded inside this context.
+
+    While torch.compile prepares a CUDA graph, it takes over all that the calling thread allocates.
+    Cached tables must outlive that.
+    """
+    token = _in_compiled_code.set(True)
+    try:
+        yield
+    finally:
+        _in_compiled_code.reset(token)
+
+
 @cache
 def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
@@ -59,24 +75,32 @@ def _copy(tensor: Tensor, device: torch.device) -> Tensor:
         return tensor.to(device)
 
 
+def _contiguous_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 def upload(tables: Sequence[Indices], device: torch.device) -> list[Tensor]:
     """Copies tables to the device as int32, in one transfer. Each starts at a multiple of 16 bytes."""
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("Call attention once with these shapes before capturing a graph.")
     padded_sizes = [table.size + -table.size % 4 for table in tables]
-    starts = np.cumsum([0, *padded_sizes]).tolist()
-    joined = np.zeros(starts[-1], np.int32)
+    starts = list(accumulate(padded_sizes, initial=0))
+    joined = np.empty(starts[-1], np.int32)
     for table, start in zip(tables, starts, strict=False):
         joined[start : start + table.size] = table.ravel()
     on_device = torch.from_numpy(joined)
     if device.type == "cuda":
-        on_device = _copier.submit(_copy, on_device, device).result()
+        if _in_compiled_code.get():
+            with ThreadPoolExecutor(1) as other_thread:
+                on_device = other_thread.submit(_copy, on_device, device).result()
+        else:
+            on_device = _copy(on_device, device)
         # Its memory must not be reused while the caller's stream still has work that reads it.
         on_device.record_stream(torch.cuda.current_stream(device))
     else:
         on_device = on_device.to(device)
     return [
-        on_device[start : start + table.size].view(table.shape)
+        on_device.as_strided(table.shape, _contiguous_strides(table.shape), start)
         for table, start in zip(tables, starts, strict=False)
     ]
 

@@ -10,6 +10,7 @@ from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.portable import bindings as portable_bindings
 from bsviz_kernels.portable.merge import merge_slots
+from bsviz_kernels.reused_kernel import ReusedKernel, stride_types
 from bsviz_kernels.tuning import Config, padded_head_size
 
 _MERGE_ROWS = 4
@@ -46,22 +47,19 @@ def _bindings_for(config: Config) -> Bindings:
 
 
 class KernelLauncher:
-    """Launches one pass's kernel for one dtype, head size, value size and set of option types.
-
-    Launchers are kept, because for small inputs Triton's look-up of the compiled kernel takes longer
-    than the kernel runs.
-    """
+    """Launches one pass's kernel for one device, dtype, pair of head sizes and set of options."""
 
     def __init__(self, name: Pass, config: Config, head_size: int, value_size: int) -> None:
         self.config = config
         self.bindings = _bindings_for(config)
-        self._kernel = self.bindings.kernel(name, config)
+        self._kernel = ReusedKernel(self.bindings.kernel(name, config))
+        self._merge = ReusedKernel(merge_slots)
+        self._takes_pointers = not (config.hopper or config.tma)
         self._constants, self._compiler_flags = self.bindings.settings(
             config, head_size, value_size
         )
         # Triton plans to turn fused multiply-adds off by default.
         self._compiler_flags["enable_fp_fusion"] = True
-        self._compiled: Any = None
         self._compiled_merges: set[int] = set()
 
     def own(self, *tensors: Tensor) -> list[Any]:
@@ -97,14 +95,10 @@ class KernelLauncher:
                 schedule.worker_starts.shape[0] - 1,
             )
         arguments = *operands, *tables, *sizes, options, *self._constants
-        if self._compiled is not None:
-            self._compiled[programs, 1, 1](*arguments)
-            return
-        kernel = self._kernel[(programs,)](*arguments, **self._compiler_flags)
-        # Later calls can skip Triton's look-up if it would find this kernel every time. That needs
-        # descriptors, because their strides are not part of their type.
-        if self.config.hopper or self.config.tma:
-            self._compiled = kernel
+        variant = None
+        if self._takes_pointers:
+            variant = stride_types(*(each for each in operands if isinstance(each, tuple)))
+        self._kernel.launch(variant, (programs, 1), *arguments, **self._compiler_flags)
 
     def merge(
         self,
@@ -122,20 +116,12 @@ class KernelLauncher:
         count, (_, heads, tokens, size) = schedule.merges.shape[0], result.shape
         # An empty launch still compiles, so a later pattern with long rows finds the kernel ready.
         if count or size not in self._compiled_merges:
-            merge_slots[(count, self.config.tile_m // _MERGE_ROWS)](
-                by_pointer(result),
-                lse,
-                slots,
-                slot_lse,
-                sinks,
-                schedule.merges,
-                tokens,
-                heads,
-                self.config.tile_m,
-                _MERGE_ROWS,
-                _MERGE_SLOTS,
-                size,
-                padded_head_size(size),
-                num_warps=max(1, padded_head_size(size) // 32),
+            results, padded_size = by_pointer(result), padded_head_size(size)
+            self._merge.launch(
+                (size, stride_types(results)),
+                (count, self.config.tile_m // _MERGE_ROWS),
+                *(results, lse, slots, slot_lse, sinks, schedule.merges, tokens, heads),
+                *(self.config.tile_m, _MERGE_ROWS, _MERGE_SLOTS, size, padded_size),
+                num_warps=max(1, padded_size // 32),
             )
             self._compiled_merges.add(size)

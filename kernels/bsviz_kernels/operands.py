@@ -9,13 +9,21 @@ ALIGNMENT = 16
 
 def aligned(tensor: Tensor) -> Tensor:
     """Returns the tensor if the kernels can read it in place, or else a copy, padded if needed."""
-    step = ALIGNMENT // tensor.element_size()
-    if tensor.shape[-1] % step:
-        return torch.nn.functional.pad(tensor, (0, -tensor.shape[-1] % step)).contiguous()
-    usable = tensor.data_ptr() % ALIGNMENT == 0 and tensor.stride(3) == 1
+    step, head_size = ALIGNMENT // tensor.itemsize, tensor.shape[3]
+    if head_size % step:
+        return torch.nn.functional.pad(tensor, (0, -head_size % step)).contiguous()
+    usable = tensor.data_ptr() % ALIGNMENT == 0
     if usable and not tensor.is_contiguous():
-        usable = all(stride > 0 and stride % step == 0 for stride in strides_of(tensor)[:3])
+        batch, head, token, _ = strides_of(tensor)
+        in_steps = batch % step == head % step == token % step == 0
+        usable = in_steps and min(batch, head, token) > 0 and tensor.stride(3) == 1
     return tensor if usable else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def aligned_statistic(statistic: Tensor) -> Tensor:
+    """Like `aligned`, for a [batch, heads, tokens] tensor, which must be contiguous."""
+    usable = statistic.is_contiguous() and statistic.data_ptr() % ALIGNMENT == 0
+    return statistic if usable else statistic.clone(memory_format=torch.contiguous_format)
 
 
 def strides_of(tensor: Tensor) -> list[int]:
@@ -34,5 +42,5 @@ def by_pointer(tensor: Tensor) -> tuple[Tensor, int, int, int]:
     """Returns the tensor with its batch, head and token strides in bytes."""
     # Strides in bytes are always multiples of 16, so Triton compiles only one variant for them.
     batch, head, token, _ = strides_of(tensor)
-    size = tensor.element_size()
+    size = tensor.itemsize
     return tensor, batch * size, head * size, token * size

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bsviz_kernels.device_schedule import DeviceSchedule
 from bsviz_kernels.kernel_launcher import KernelLauncher
+from bsviz_kernels.operands import aligned_statistic
 from bsviz_kernels.options import Options
 from bsviz_kernels.schedule import LARGEST_TILE
 
@@ -30,7 +31,11 @@ def _sizes(query: Tensor, key: Tensor) -> tuple[int, int, int]:
 def _in_whole_tiles(statistic: Tensor) -> Tensor:
     """Pads [batch, heads, tokens] with zeros, so that the kernels need no bounds checks."""
     padding = -statistic.shape[2] % LARGEST_TILE
-    return torch.nn.functional.pad(statistic, (0, padding)) if padding else statistic.contiguous()
+    return (
+        torch.nn.functional.pad(statistic, (0, padding))
+        if padding
+        else aligned_statistic(statistic)
+    )
 
 
 def forward(

@@ -27,7 +27,8 @@ _MIN_SPLIT_LENGTH = 8
 # A task starts at least this many of its own lengths before the launch is expected to end.
 _HEAD_START = 2
 # Pipelined kernels read past the current visit, so the table ends with these unused entries.
-_READ_AHEAD = np.array([[0, FULL]] * 8, np.int32)
+READ_AHEAD = 8
+_UNUSED_VISITS = np.array([[0, FULL]] * READ_AHEAD, np.int32)
 
 
 class TaskField(IntEnum):
@@ -122,7 +123,7 @@ def build_schedule(
         visit_runs.append(visits)
         part_starts.append(starts + visit_count)
         visit_count += len(visits)
-    visit_runs.append(_READ_AHEAD)
+    visit_runs.append(_UNUSED_VISITS)
 
     listed = np.array([numbers[members] for members in heads])
     distinct_head = listed.reshape(batch, -1) if per_sample else listed[None].repeat(batch, axis=0)

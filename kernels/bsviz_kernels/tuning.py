@@ -74,11 +74,12 @@ _TUNED = {
     (16, 64): Configs(Config(16, 16, 1, 3, 16), *[Config(16, 16, 1, 2, 16)] * 2),
 }
 # Here `warps` is per consumer, and `stages` is the size of the ring of visited tiles. None selects
-# the portable kernel, which is as fast for that pass and shape.
+# the portable kernel, which is as fast for that pass and shape. So does `tma`, with settings that
+# fit only a card with this much shared memory.
 _WIDE_KEY_GRAD = Config(64, 64, 4, 2, 1, shares_rows=True)
 _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
-    (128, 256): (Config(128, 64, 4, 2, 1), None, _WIDE_KEY_GRAD),
-    (64, 256): (Config(64, 64, 4, 2, 1), None, _WIDE_KEY_GRAD),
+    (128, 256): (Config(128, 64, 4, 2, 1), Config(128, 32, 8, 3, 1, tma=True), _WIDE_KEY_GRAD),
+    (64, 256): (Config(64, 64, 4, 2, 1), Config(64, 64, 4, 2, 1, tma=True), _WIDE_KEY_GRAD),
     (128, 128): (Config(128, 128, 4, 2, 1), Config(128, 64, 4, 3, 1), Config(128, 64, 4, 3, 1)),
     (128, 64): (None, None, Config(128, 128, 4, 3, 1)),
     (64, 128): (Config(64, 64, 4, 2, 2), None, None),
@@ -96,6 +97,11 @@ def hopper_registers(config: Config) -> tuple[int, int]:
     at_launch = min(at_launch, 168)
     spare = at_launch * (consumers + 1) - HOPPER_PRODUCER_REGISTERS
     return at_launch, min(240, spare // consumers // 8 * 8)
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    """Like `triton.cdiv`, which is slow on the host."""
+    return -(-number // divisor)
 
 
 @cache
@@ -128,14 +134,14 @@ def choose(
     portable = portable or not HOPPER_SMALLEST_HEAD <= padded_head_size(value_size) <= shape[1]
     if portable or card.capability != 90 or element_bytes != 2 or shape not in _TUNED_FOR_HOPPER:
         return configs
-    # The kernel that shares rows writes dK through V's buffer, so the two must be equally large.
-    is_square = padded_head_size(value_size) == shape[1]
-    tuned = [
-        None if each and each.shares_rows and not is_square else each
-        for each in _TUNED_FOR_HOPPER[shape]
-    ]
-    pairs = zip(tuned, configs, strict=True)
-    return Configs(*(replace(fast, fallback=plain) if fast else plain for fast, plain in pairs))
+
+    def best(tuned: Config | None, plain: Config) -> Config:
+        # The kernel that shares rows writes dK through V's buffer, so both must be equally large.
+        if tuned is None or (tuned.shares_rows and padded_head_size(value_size) != shape[1]):
+            return plain
+        return tuned if tuned.tma else replace(tuned, fallback=plain)
+
+    return Configs(*map(best, _TUNED_FOR_HOPPER[shape], configs))
 
 
 def _portable(card: Card, element_bytes: int, head_size: int, block_size: int) -> Configs:

@@ -154,7 +154,7 @@ def test_any_stream_gives_the_same_bits_and_the_host_never_waits(step):
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream), never_waiting():
         # The inputs are made on this stream too, so a launch on another one would read too early.
-        again = [with_gradients(step, [-(-each) for each in tensors], starts) for _ in range(3)]
+        again = [with_gradients(step, [each.clone() for each in tensors], starts) for _ in range(3)]
         by_torch = with_gradients(step, tensors, starts, "torch") if step is chosen_step else first
     stream.synchronize()
     assert all(all(map(torch.equal, first, each)) for each in again)

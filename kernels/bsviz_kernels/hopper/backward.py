@@ -225,6 +225,9 @@ def _consume_key_rows(
                 tma.store_wait(0)
                 release(own, use - 1)
 
+        if (first_visit == end_visit) & (task > first_task):
+            tma.store_wait(0)
+            release(own, use - 1)
         dk *= grad_scale(call_options)
         place, slot = read_place(tasks, task, CONSUMER, TILE_M)
         if slot < 0:

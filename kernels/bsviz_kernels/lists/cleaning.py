@@ -10,18 +10,19 @@ from typing import NamedTuple
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from bsviz_kernels.lists.geometry import NO_LIMIT, ListTables, clamp, read_span
 from bsviz_kernels.lists.records import ChosenLists, Placement
+from bsviz_kernels.reused_kernel import ReusedKernel, dtype_of
+from bsviz_kernels.schedule import READ_AHEAD
 from bsviz_kernels.tables import VISIT_FIELDS, VISIT_MASK_ID, VISIT_TARGET
+from bsviz_kernels.tuning import ceil_div
 
 # The kernel sorts by comparing all pairs of slots. Above this size, PyTorch's sort is faster.
 _MAX_SLOTS_SORTED_IN_KERNEL = 512
 # With many lists, one warp for each saves the barriers between warps.
 _MANY_PROGRAMS = 1024
-_READ_AHEAD = 8
 
 
 class Cleaned(NamedTuple):
@@ -155,6 +156,9 @@ class _Constants:
     overlaps_launches: bool
 
 
+_clean_lists = ReusedKernel(clean_lists)
+
+
 def clean(
     lists: ChosenLists,
     placement: Placement,
@@ -164,42 +168,28 @@ def clean(
     overlaps_launches: bool = False,
 ) -> Cleaned:
     """`lengths` is (queries, keys). The visits after a list's end are not initialised."""
-    blocks = lists.blocks
+    blocks = lists.blocks.contiguous()
     batch, list_heads, given_lists, slots = blocks.shape
     is_sorted = slots > _MAX_SLOTS_SORTED_IN_KERNEL
     if is_sorted:
         blocks = blocks.where(blocks >= 0, torch.iinfo(blocks.dtype).max).sort().values
-    shape = batch, list_heads, triton.cdiv(given_lists, merged_lists)
-    programs, group_slots = batch * list_heads * shape[2], merged_lists * slots
-    capacity = group_slots * triton.cdiv(lists.block_size, tile_n)
+    group_count, group_slots = ceil_div(given_lists, merged_lists), merged_lists * slots
+    programs = batch * list_heads * group_count
+    capacity = group_slots * ceil_div(lists.block_size, tile_n)
+    bounds = blocks.new_empty((batch, list_heads, group_count, 3), dtype=torch.int32)
+    visits = bounds.new_empty((programs * capacity + READ_AHEAD, 2))
+    scratch = bounds.new_empty(2 * programs * group_slots)
 
-    def allocate(*sizes: int) -> Tensor:
-        return blocks.new_empty(sizes, dtype=torch.int32)
-
-    bounds, visits = allocate(*shape, 3), allocate(programs * capacity + _READ_AHEAD, 2)
-    slots_at_once = 16 if group_slots <= 16 else 32 if programs > _MANY_PROGRAMS else 64
-    constants = _Constants(
-        lists.block_size,
-        lists.query_block,
-        lists.causal,
-        tile_n,
-        merged_lists,
-        slots_at_once,
-        is_sorted,
-        overlaps_launches,
-    )
-    clean_lists[(programs,)](
-        blocks.contiguous(),
-        allocate(2 * programs * group_slots),
-        bounds,
-        visits,
-        placement.query_starts,
-        placement.query_start,
-        *lengths,
-        list_heads,
-        given_lists,
-        slots,
-        constants,
-        num_warps=1 if programs > _MANY_PROGRAMS else 4,
+    warps = 1 if programs > _MANY_PROGRAMS else 4
+    slots_at_once = 16 if group_slots <= 16 else 32 if warps == 1 else 64
+    sizes = lists.block_size, lists.query_block, lists.causal, tile_n, merged_lists, slots_at_once
+    constants = _Constants(*sizes, is_sorted, overlaps_launches)
+    starts = placement.query_starts
+    _clean_lists.launch(
+        (blocks.device, blocks.dtype, dtype_of(starts), constants, warps),
+        (programs, 1),
+        *(blocks, scratch, bounds, visits, starts, placement.query_start),
+        *(*lengths, list_heads, given_lists, slots, constants),
+        num_warps=warps,
     )
     return Cleaned(ListTables(bounds, visits, None, None), capacity)

@@ -14,7 +14,8 @@ import triton.language as tl
 from torch import Tensor
 
 from bsviz_kernels.device_schedule import DeviceSchedule
-from bsviz_kernels.schedule import MergeField, TaskField
+from bsviz_kernels.reused_kernel import ReusedKernel
+from bsviz_kernels.schedule import READ_AHEAD, MergeField, TaskField
 from bsviz_kernels.tables import (
     MERGE_BATCH,
     MERGE_END_SLOT,
@@ -25,12 +26,12 @@ from bsviz_kernels.tables import (
     NO_SLOT,
     write_task,
 )
+from bsviz_kernels.tuning import ceil_div
 
 TASKS_PER_PROGRAM = tl.constexpr(128)
 # Tasks are started longest first, but only by this many classes of length. Inside a class the heads
 # still run in turn, which keeps their queries in the L2 cache.
 LENGTH_CLASSES = tl.constexpr(4)
-_READ_AHEAD = 8
 
 
 class Entries(NamedTuple):
@@ -108,6 +109,9 @@ def write_column_tasks(
     tl.store(merge + MERGE_END_SLOT, task + tl.where(is_merged, count, 0), writes_merge)
 
 
+_write_column_tasks = ReusedKernel(write_column_tasks)
+
+
 def column_schedule(
     entries: Entries,
     columns: tuple[int, int, int],
@@ -122,7 +126,7 @@ def column_schedule(
     """
     column_count, device = math.prod(columns), entries.parts.device
     parts, order = entries.parts.sort(stable=True)
-    visits = parts.new_empty(len(parts) + _READ_AHEAD, 2)
+    visits = parts.new_empty(len(parts) + READ_AHEAD, 2)
     # One 64-bit element for each visit is copied much faster than a row of two.
     torch.index_select(
         entries.visits.view(torch.int64)[:, 0],
@@ -130,7 +134,7 @@ def column_schedule(
         order,
         out=visits.view(torch.int64)[: len(parts), 0],
     )
-    cuts = min(2 * workers, triton.cdiv(len(parts), shortest_split))
+    cuts = min(2 * workers, ceil_div(len(parts), shortest_split))
     task_count = 2 * cuts + column_count
     numbers = torch.arange(task_count + column_count + 1, dtype=torch.int32, device=device)
     starts = torch.searchsorted(parts, numbers[: 2 * column_count + 1], out_int32=True)
@@ -140,8 +144,19 @@ def column_schedule(
         parts.new_empty(cuts, len(MergeField)),
     )
     ranks = parts.new_empty(task_count, dtype=torch.int8)
-    write_column_tasks[(triton.cdiv(task_count, TASKS_PER_PROGRAM.value),)](
-        parts, starts, tasks, ranks, merges, column_count, *columns[1:], cuts, shortest_split
+    grid = ceil_div(task_count, TASKS_PER_PROGRAM.value), 1
+    _write_column_tasks.launch(
+        device,
+        grid,
+        parts,
+        starts,
+        tasks,
+        ranks,
+        merges,
+        column_count,
+        *columns[1:],
+        cuts,
+        shortest_split,
     )
     tasks, no_scratch = tasks[ranks.argsort(stable=True)], parts.new_empty(0, dtype=torch.float32)
     # Each task is a program of its own, so the GPU itself gives the next one to a free worker.

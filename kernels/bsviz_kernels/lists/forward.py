@@ -29,7 +29,7 @@ from bsviz_kernels.scores import (
 # Triton would otherwise compile again whenever one of these becomes 1 or a multiple of 16.
 CHANGING_ARGUMENTS = [
     *("query_starts", "spans", "query_start", "query_len", "key_len", "heads", "group_size"),
-    *("tile_count", "list_count", "pattern_len", "splits"),
+    *("tile_count", "list_count", "pattern_len", "splits", "row_count"),
 ]
 
 
@@ -48,8 +48,8 @@ def attend_lists(
     outputs: tl.tuple,
     lse: tl.tensor,
     split_outputs: tl.tensor,
-    split_lse: tl.tensor,
     splits: tl.int32,
+    row_count: tl.int32,
     tables: ListTables,
     query_starts: tl.tensor,
     spans: tl.tensor,
@@ -66,7 +66,8 @@ def attend_lists(
 ) -> None:
     """Writes the outputs and the lse, or with several splits, each split's part of them.
 
-    `split_lse` is float32 [batch, heads, queries, splits], and `split_outputs` has one more axis.
+    `split_outputs` is float32 [rows, splits, padded value size], followed by the lse of each part.
+    There are `row_count` rows: batch × heads × queries.
     """
     TILE_M: tl.constexpr = TILING.tile_m
     TILE_N: tl.constexpr = TILING.tile_n
@@ -128,17 +129,18 @@ def attend_lists(
         part = index * splits + split
         features = part[:, None] * PADDED_VALUE_SIZE + tl.arange(0, PADDED_VALUE_SIZE)[None, :]
         tl.store(split_outputs + features, numerator * factor[:, None], rows.exists[:, None])
+        split_lse = split_outputs + row_count * splits * PADDED_VALUE_SIZE
         tl.store(split_lse + part, row_lse, rows.exists)
 
 
-@triton.jit(do_not_specialize=["splits", "query_len"])
+@triton.jit(do_not_specialize=["splits", "row_count", "query_len"])
 def merge_splits(
     outputs: tl.tensor,
     lse: tl.tensor,
     split_outputs: tl.tensor,
-    split_lse: tl.tensor,
-    sinks: tl.tensor,
     splits: tl.int32,
+    row_count: tl.int32,
+    sinks: tl.tensor,
     query_len: tl.int32,
     SPLITS_AT_ONCE: tl.constexpr,
     VALUE_SIZE: tl.constexpr,
@@ -150,6 +152,7 @@ def merge_splits(
     row_max = tl.full([1], INITIAL_MAX, tl.float32)
     denominator = tl.zeros([1], tl.float32)
     total = tl.zeros([PADDED_VALUE_SIZE], tl.float32)
+    split_lse = split_outputs + row_count * splits * PADDED_VALUE_SIZE
     if STARTS_EARLY:
         gdc_wait()
     for first in range(0, splits, SPLITS_AT_ONCE):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.tuning import Card, padded_head_size, tile_side
@@ -12,12 +13,12 @@ _MAX_MERGED_LISTS = 31
 _MAX_MERGED_SLOTS = 512
 _SMALLEST_TILE = 16
 _MERGED_ROWS = 64
-_MIN_VISITS_PER_SPLIT = 2
+_MIN_VISITS_PER_SPLIT = 4
 _MAX_SPLITS = 128
 _PROGRAMS_PER_SM = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tiling:
     """The compile-time constants of a list kernel. A tile has `tile_m` rows and `tile_n` keys.
 
@@ -64,8 +65,11 @@ class Tiling:
         return -(-self.heads_per_list // self.packed_heads)
 
 
-@dataclass(frozen=True)
-class Problem:
+# Equal tilings are one object, so they can be compared by identity, which is quick.
+_unique_tiling = cache(Tiling)
+
+
+class Problem(NamedTuple):
     """What the choice of tiles depends on. Positions and the number of keys are not part of it."""
 
     card: Card
@@ -130,8 +134,9 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
 
     has_room = card.shared_bytes > 2**17 and largest_size <= 128
     stages = 1 if not on_tensor_cores else 3 if has_room and name == "forward" else 2
-    is_large = largest_size > (128 if on_tensor_cores else 64)
-    return Tiling(
+    # Larger tiles than these spill out of the registers of four warps.
+    is_large = max(tile_m, 64) * largest_size > 64 * 128 if on_tensor_cores else largest_size > 64
+    return _unique_tiling(
         tile_m,
         tile_n,
         tokens,
@@ -145,9 +150,7 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
         padded_sizes[0],
         problem.value_size,
         padded_sizes[1],
-        warps=8
-        if (is_large and (tile_m >= 32 or not on_tensor_cores)) or tile_m * largest_size > 64 * 128
-        else 4,
+        warps=8 if is_large else 4,
         stages=stages,
         overlaps_launches=card.has_tma and name == "forward" and rows == _SMALLEST_TILE,
     )
