@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from torch import Tensor
 
-from bsviz.compute import checks
+from bsviz.compute import checks, repeats
 from bsviz.compute.calls import Call, Inputs
 from bsviz.compute.dispatch import run
 from bsviz.compute.runners import Patterns
@@ -82,6 +82,12 @@ def attention(
     softcap: turns a scaled score s into `softcap * tanh(s / softcap)`.
     return_lse: also returns the natural log of each denominator, float32 [batch, heads, queries].
     """
+    signature, given = None, (q, k, v)
+    if query_start is spans is sinks is softcap is None and return_lse is False:
+        signature = repeats.signature(q, k, v, p, scale, backend)
+        if signature and (output := repeats.run_again(signature, q, k, v)) is not None:
+            return output
+
     checks.check_heads(q, k, v)
     q, k, v = checks.in_one_dtype(q, k, v)
     patterns = _by_sample_and_head(p, q)
@@ -103,7 +109,11 @@ def attention(
         checks.checked_backend(backend),
         checks.checked_flag("return_lse", return_lse),
     )
-    return run(call, Inputs(q, k, v, checks.sinks_per_sample(sinks, q), starts, spans))
+    inputs = Inputs(q, k, v, checks.sinks_per_sample(sinks, q), starts, spans)
+    results = run(call, inputs)
+    if signature and q is given[0] and k is given[1] and v is given[2]:
+        repeats.remember(signature, call, inputs)
+    return results
 
 
 def _require_length(pattern: Pattern, tokens: int) -> None:

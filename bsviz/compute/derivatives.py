@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from bsviz.compute.calls import Call, Inputs
+from bsviz.compute.runners import AnyRunner
 from bsviz.errors import PatternError
 from bsviz_kernels.lists.records import ListPlan
 
@@ -24,14 +25,24 @@ def differentiable_attention(call: Call, inputs: Inputs) -> Tensors:
     """Returns what `Call.forward` does, and records it for autograd."""
     if inside_transform():
         return _TransformedAttention.apply(call, *inputs)
-    tensors = inputs.differentiable
-    if torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):  # noqa: C419
-        return _Attention.apply(call, *inputs)
+    return run_with_autograd(call, inputs, call.runner(inputs))
+
+
+def run_with_autograd(call: Call, inputs: Inputs, runner: AnyRunner) -> Tensors:
+    """Like `differentiable_attention`, outside the transforms of `torch.func`."""
+    q, k, v, sinks = inputs[:4]
+    if torch.is_grad_enabled() and (
+        q.requires_grad
+        or k.requires_grad
+        or v.requires_grad
+        or (sinks is not None and sinks.requires_grad)
+    ):
+        return _Attention.apply(call, runner, *inputs)
     # A kernel reads only the values of a dual tensor, so it would silently drop the tangent.
-    for each in tensors:
+    for each in inputs.differentiable:
         if unpack_dual(each).tangent is not None:
             _require_forward_mode(call, inputs)
-    return call.forward(inputs)
+    return call.forward(inputs, runner)
 
 
 def _require_forward_mode(call: Call, inputs: Inputs) -> None:
@@ -75,28 +86,26 @@ class _Attention(torch.autograd.Function):
     """Attention for plain autograd. It has less overhead per call than `_TransformedAttention`."""
 
     @staticmethod
-    def forward(context: Any, call: Call, *tensors: Any) -> Tensors:
+    def forward(context: Any, call: Call, runner: AnyRunner, *tensors: Any) -> Tensors:
         inputs = Inputs(*tensors)
-        context.call, context.runner = call, call.runner(inputs)
-        results = call.forward(inputs, context.runner)
+        results = call.forward(inputs, runner)
         context.save_for_backward(*inputs, *results)
         # Zeros for the gradient of an lse that nobody asked for would cost a launch.
         context.set_materialize_grads(call.return_lse)
         # A list runner holds input tensors, which activation checkpointing wants to free.
-        if isinstance(context.runner.plan, ListPlan):
-            context.runner = None
+        context.call, context.runner = call, None if isinstance(runner.plan, ListPlan) else runner
         return results
 
     @staticmethod
     def backward(context: Any, *result_grads: Tensor) -> tuple[Tensor | None, ...]:
         if result_grads[0] is None:
-            return _for_each_argument(())
+            return None, *_for_each_argument(())
         call, saved = context.call, context.saved_tensors
         if torch.is_grad_enabled() or inside_transform():
             grads = _Derivative.apply(partial(_gradients, call), *saved, *result_grads)
         else:
             grads = call.backward(Inputs(*saved[:-2]), saved[-2:], result_grads, context.runner)
-        return _for_each_argument(grads)
+        return None, *_for_each_argument(grads)
 
     @staticmethod
     def jvp(context: Any, *tangents: Tensor) -> NoReturn:

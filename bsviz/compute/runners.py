@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -31,8 +31,6 @@ PlanT = TypeVar("PlanT", Plan, ListPlan, blockwise.BlockwisePlan)
 Patterns = tuple[tuple[Pattern, ...], ...]
 """[samples][query heads]. An axis of length 1 serves all samples or all heads."""
 
-_NO_CONTEXT = nullcontext()
-
 
 @dataclass(frozen=True)
 class Runner(Generic[PlanT]):
@@ -44,23 +42,23 @@ class Runner(Generic[PlanT]):
 
     def forward(self, options: Options, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """See `Backend.forward`."""
-        with self._context(q):
-            return self.backend.forward(self.plan, options, q, k, v)
+        return self._run(self.backend.forward, options, q, k, v)
 
     def backward(self, options: Options, *tensors: Tensor) -> tuple[Tensor, ...]:
         """Takes q, k, v, the results of `forward` and the output's gradient. See `Backend`."""
-        q, k, v, *results, output_grad = tensors
-        with self._context(q):
-            return self.backend.backward(self.plan, options, q, k, v, results, output_grad)
+        return self._run(self.backend.backward, options, *tensors[:3], tensors[3:5], tensors[5])
 
-    def _context(self, tensor: Tensor) -> AbstractContextManager[Any]:
-        if self.name == "triton":
+    def _run(self, function: Callable[..., Any], options: Options, q: Tensor, *others: Any) -> Any:
+        context: AbstractContextManager[Any]
+        if self.name == "triton" and q.get_device() != torch.cuda.current_device():
             # Triton launches on the current device, wherever the tensors are.
-            elsewhere = tensor.get_device() != torch.cuda.current_device()
-            return torch.cuda.device(tensor.device) if elsewhere else _NO_CONTEXT
-        if torch.amp.is_autocast_available(tensor.device.type):
-            return torch.autocast(tensor.device.type, enabled=False)
-        return _NO_CONTEXT
+            context = torch.cuda.device(q.device)
+        elif self.name != "triton" and torch.amp.is_autocast_available(q.device.type):
+            context = torch.autocast(q.device.type, enabled=False)
+        else:
+            return function(self.plan, options, q, *others)
+        with context:
+            return function(self.plan, options, q, *others)
 
     def prepare(self, backward: bool) -> None:
         """Builds the schedules that the first backward pass would otherwise build."""
@@ -97,7 +95,7 @@ def _cached(identity: Hashable, build: Callable[[], Any]) -> Any:
         raise PatternError(str(error)) from None
 
 
-def _portable_only() -> bool:
+def portable_only() -> bool:
     return os.environ.get("BSVIZ_KERNEL") == "portable"
 
 
@@ -153,7 +151,7 @@ def scheduled_runner(
     """A cached runner for queries and keys that are exactly the patterns' tokens."""
     shapes = query.shape, key_heads, value_size, query.dtype, query.device
     return _cached(
-        (backend, _digests(patterns), shapes, _portable_only()),
+        (backend, _digests(patterns), shapes, portable_only()),
         lambda: build_runner(patterns, query, key_heads, value_size, backend),
     )
 
@@ -171,9 +169,7 @@ def build_runner(
         return Runner(backend, blockwise, blockwise.BlockwisePlan(blocks, block_size))
 
     card, element_bytes = _card_and_element_bytes(backend, query)
-    configs = tuning.choose(
-        card, element_bytes, head_size, block_size, _portable_only(), value_size
-    )
+    configs = tuning.choose(card, element_bytes, head_size, block_size, portable_only(), value_size)
     plan = Plan(blocks, batch, key_heads, card, configs, per_sample)
     # Build the schedule now, so that an oversized pattern is refused before any launch.
     plan.schedule("forward")
@@ -203,5 +199,5 @@ def pattern_lists(patterns: Patterns, query: Tensor, value: Tensor, backend: str
 def list_runner(
     lists: PatternLists | ChosenLists, placement: Placement, query: Tensor, backend: str
 ) -> Runner[ListPlan]:
-    plan = ListPlan(lists, placement, *_card_and_element_bytes(backend, query), _portable_only())
+    plan = ListPlan(lists, placement, *_card_and_element_bytes(backend, query), portable_only())
     return Runner(backend, gathered if backend == "torch" else _kernels(backend), plan)

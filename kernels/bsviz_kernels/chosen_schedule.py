@@ -7,7 +7,7 @@ Then only the causal diagonal and the end of the keys cut a tile, so a few masks
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -202,6 +202,7 @@ def build(
     rows, workers = batch * heads * row_count, card.multiprocessors * config.programs_per_sm
     sizes, shape = (tokens, heads, lists.list_heads), _TileShape(queries, keys, lists.causal)
 
+    arguments: tuple[Any, ...]
     if by_key:
         columns = batch, key_heads, ceil_div(tokens, keys)
         entries = Entries(visits.new_empty(rows * capacity), visits.new_empty(rows * capacity, 2))

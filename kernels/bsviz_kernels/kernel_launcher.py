@@ -1,11 +1,13 @@
 """Launches the kernel of one pass, and merges the rows that its schedule split."""
 
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured
-from bsviz_kernels.operands import by_pointer
+from bsviz_kernels.operands import Role, by_pointer
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.portable import bindings as portable_bindings
@@ -15,6 +17,29 @@ from bsviz_kernels.tuning import Config, padded_head_size
 
 _MERGE_ROWS = 4
 _MERGE_SLOTS = 8
+_OPERANDS: dict[Pass, list[tuple[Role, bool]]] = {
+    # q, k, v, the output
+    "forward": [("own", False), ("visited", False), ("visited", True), ("output", True)],
+    # q, k, v, the output, dO, dQ
+    "query_grad": [
+        ("own", False),
+        ("visited", False),
+        ("visited", True),
+        ("own", True),
+        ("own", True),
+        ("own", False),
+    ],
+    # q, k, v, dO, dK, dV
+    "key_grad": [
+        ("visited", False),
+        ("own", False),
+        ("own", True),
+        ("visited", True),
+        ("own", False),
+        ("own", True),
+    ],
+}
+"""Each kernel's first arguments: their roles, and whether they have the head size of v."""
 
 
 class Bindings(Protocol):
@@ -22,11 +47,8 @@ class Bindings(Protocol):
 
     def kernel(self, name: Pass, config: Config) -> Any: ...
 
-    def rows(self, tensor: Tensor, config: Config, visited: bool) -> Any:
-        """Converts a [batch, heads, tokens, head size] tensor to a kernel argument."""
-
-    def output_rows(self, tensor: Tensor, config: Config) -> Any:
-        """Like `rows`, for the output of the forward kernel."""
+    def operand(self, config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
+        """A function that converts a [batch, heads, tokens, head size] tensor to an argument."""
 
     def visited_statistics(self, tensor: Tensor, config: Config) -> Any:
         """Converts a float32 [batch, heads, padded tokens] tensor for the dK and dV kernel."""
@@ -54,6 +76,11 @@ class KernelLauncher:
         self.bindings = _bindings_for(config)
         self._kernel = ReusedKernel(self.bindings.kernel(name, config))
         self._merge = ReusedKernel(merge_slots)
+        self._converters = [
+            self.bindings.operand(config, role, value_size if like_value else head_size)
+            for role, like_value in _OPERANDS[name]
+        ]
+        self._is_persistent = config.hopper
         self._takes_pointers = not (config.hopper or config.tma)
         self._constants, self._compiler_flags = self.bindings.settings(
             config, head_size, value_size
@@ -61,14 +88,6 @@ class KernelLauncher:
         # Triton plans to turn fused multiply-adds off by default.
         self._compiler_flags["enable_fp_fusion"] = True
         self._compiled_merges: set[int] = set()
-
-    def own(self, *tensors: Tensor) -> list[Any]:
-        """Kernel arguments for the tensors of which a task reads or writes only its own rows."""
-        return [self.bindings.rows(tensor, self.config, visited=False) for tensor in tensors]
-
-    def visited(self, *tensors: Tensor) -> list[Any]:
-        """Kernel arguments for the tensors of which a task reads one tile per visit."""
-        return [self.bindings.rows(tensor, self.config, visited=True) for tensor in tensors]
 
     def scratch(self, schedule: DeviceSchedule, result: Tensor | None = None) -> Tensor:
         """Allocates float32 [slots, tile_m, padded head size] for the partial rows of `result`.
@@ -81,24 +100,21 @@ class KernelLauncher:
         return schedule.no_scratch.new_empty(schedule.slot_count * self.config.tile_m * per_row)
 
     def run(
-        self, schedule: DeviceSchedule, sizes: tuple[int, ...], options: Options, *operands: Any
+        self, schedule: DeviceSchedule, options: Options, tensors: Sequence[Tensor], *more: Any
     ) -> None:
-        """Launches the kernel. `operands` are its arguments up to the schedule's tables, and
-        `sizes` is (tokens, query heads, group size).
+        """Launches the kernel. `tensors` are as in `_OPERANDS`, and `more` are the arguments between
+        them and the schedule's tables.
         """
         keep_if_captured(schedule)
-        tables: tuple[Tensor | None, ...] = schedule.tasks, schedule.visits, schedule.masks
-        programs = schedule.tasks.shape[0]
-        if self.config.hopper:
-            tables, programs = (
-                (*tables, schedule.worker_starts),
-                schedule.worker_starts.shape[0] - 1,
-            )
-        arguments = *operands, *tables, *sizes, options, *self._constants
-        variant = None
-        if self._takes_pointers:
-            variant = stride_types(*(each for each in operands if isinstance(each, tuple)))
-        self._kernel.launch(variant, (programs, 1), *arguments, **self._compiler_flags)
+        operands = list(map(operator.call, self._converters, tensors))
+        variant = stride_types(*operands) if self._takes_pointers else None
+        operands += *more, schedule.tasks, schedule.visits, schedule.masks
+        if self._is_persistent:
+            operands.append(schedule.worker_starts)
+        programs = operands[-1].shape[0] - 1 if self._is_persistent else schedule.tasks.shape[0]
+        _, heads, tokens, _ = tensors[0].shape
+        operands += tokens, heads, heads // tensors[1].shape[1], options, *self._constants
+        self._kernel.launch(variant, (programs, 1), *operands, **self._compiler_flags)
 
     def merge(
         self,

@@ -1,7 +1,14 @@
 """Converts [batch, heads, tokens, head size] tensors to the forms that the kernels take."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
+
+Role = Literal["own", "visited", "output"]
+"""How a tuned kernel uses a tensor: for a task's own rows, for one tile in each visit, or as the
+result of the forward pass.
+"""
 
 ALIGNMENT = 16
 """Bytes. Vector loads and TMA need every row to start at a multiple of it."""

@@ -23,11 +23,6 @@ class Prepared(NamedTuple):
     schedule: DeviceSchedule
 
 
-def _sizes(query: Tensor, key: Tensor) -> tuple[int, int, int]:
-    _, heads, tokens, _ = query.shape
-    return tokens, heads, heads // key.shape[1]
-
-
 def _in_whole_tiles(statistic: Tensor) -> Tensor:
     """Pads [batch, heads, tokens] with zeros, so that the kernels need no bounds checks."""
     padding = -statistic.shape[2] % LARGEST_TILE
@@ -49,9 +44,7 @@ def forward(
     lse = schedule.no_scratch.new_empty((batch, heads, tokens + padding))
 
     slots, slot_lse = launcher.scratch(schedule, output), launcher.scratch(schedule)
-    operands = *launcher.own(query), *launcher.visited(key, value)
-    outputs = launcher.bindings.output_rows(output, launcher.config)
-    launcher.run(schedule, _sizes(query, key), options, *operands, outputs, lse, slots, slot_lse)
+    launcher.run(schedule, options, (query, key, value, output), lse, slots, slot_lse)
     launcher.merge(schedule, output, slots, lse, slot_lse, options.sinks)
     return output, lse[..., :tokens] if padding else lse
 
@@ -68,8 +61,12 @@ def backward(
 ) -> tuple[Tensor, ...]:
     """Returns dQ, dK, dV and the deltas."""
     (by_query, query_schedule), (by_key, key_schedule) = prepared
-    sizes, lse = _sizes(query, key), _in_whole_tiles(lse)
-    dq, dk, dv = (tensor.new_empty(tensor.shape) for tensor in (query, key, value))
+    tokens, lse = query.shape[2], _in_whole_tiles(lse)
+    dq, dk, dv = (
+        query.new_empty(query.shape),
+        key.new_empty(key.shape),
+        value.new_empty(value.shape),
+    )
     # An empty row has no task to write its delta, but a taller tile may still read it.
     if options.lse_grad is None:
         deltas = torch.zeros_like(lse)
@@ -78,16 +75,14 @@ def backward(
         options, deltas = options._replace(lse_grad=lse_grad), -lse_grad
 
     slots = by_query.scratch(query_schedule, dq)
-    operands = *by_query.own(query), *by_query.visited(key, value)
-    operands += *by_query.own(output, output_grad, dq), lse, deltas, slots
-    by_query.run(query_schedule, sizes, options, *operands)
+    tensors = query, key, value, output, output_grad, dq
+    by_query.run(query_schedule, options, tensors, lse, deltas, slots)
     by_query.merge(query_schedule, dq, slots)
 
     key_slots, value_slots = by_key.scratch(key_schedule, dk), by_key.scratch(key_schedule, dv)
     statistics = [by_key.bindings.visited_statistics(each, by_key.config) for each in (lse, deltas)]
-    operands = *by_key.visited(query), *by_key.own(key, value), *by_key.visited(output_grad)
-    operands += *by_key.own(dk, dv), *statistics, key_slots, value_slots
-    by_key.run(key_schedule, sizes, options, *operands)
+    tensors = query, key, value, output_grad, dk, dv
+    by_key.run(key_schedule, options, tensors, *statistics, key_slots, value_slots)
     by_key.merge(key_schedule, dk, key_slots)
     by_key.merge(key_schedule, dv, value_slots)
-    return dq, dk, dv, deltas[..., : sizes[0]]
+    return dq, dk, dv, deltas if tokens == deltas.shape[2] else deltas[..., :tokens]

@@ -180,3 +180,17 @@ run = lambda name: bsviz.attention(v * 0, v * 0, v, bsviz.preset(name, 64, 16), 
 print([out[0, 0, 0, 0].item() for out in ThreadPoolExecutor(2).map(run, ["diagonal", "dense"])])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[7.5, 31.5]\n"
+
+
+@every_backend
+def test_a_repeated_call_skips_no_check_and_no_conversion(backend):
+    q, k, v = inputs(backend, 32)
+    pattern = make(32, 16, window(0))
+    for scale in (None, -0.5, 0.5):
+        first, second = (bsviz.attention(q, k, v, pattern, scale, backend) for _ in range(2))
+        assert torch.equal(first, second)
+    assert torch.equal(bsviz.attention(-q, k, v, pattern, -0.5, backend), first)
+    with pytest.raises(bsviz.PatternError, match="share a floating-point dtype"):
+        bsviz.attention(q, k, v.half(), pattern, 0.5, backend)
+    with pytest.raises(bsviz.PatternError, match="must agree"):
+        bsviz.attention(q, k, v[:, :, :9], pattern, 0.5, backend)

@@ -104,12 +104,13 @@ def test_a_hopper_kernel_that_fails_its_self_test_is_replaced(path, fault, monke
     if fault == "compiler":
         monkeypatch.setattr(bindings, "_KERNELS", {})
     else:
-        rows = bindings.rows
-        monkeypatch.setattr(
-            bindings,
-            "rows",
-            lambda x, *rest, **named: rows(-x if named["visited"] else x, *rest, **named),
-        )
+        operand = bindings.operand
+
+        def negating(config, role, head_size):
+            convert = operand(config, role, head_size)
+            return (lambda tensor: convert(-tensor)) if role == "visited" else convert
+
+        monkeypatch.setattr(bindings, "operand", negating)
     pattern = make(300 + len(fault), 64, window(1))
     tensors = inputs("triton", pattern.seq_len, head_size=64, dtype=torch.bfloat16)
     with pytest.warns(RuntimeWarning, match="failed its self-test"):

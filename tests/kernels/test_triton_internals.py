@@ -67,7 +67,7 @@ def test_the_skipped_method_sets_no_field(descriptor_class):
 )
 def test_our_descriptors_pass_the_skipped_checks(bindings, checked_class, view):
     tensor = aligned(VIEWS[view](torch.zeros(2, 3, 70, 64, dtype=torch.float16)))
-    ours = vars(bindings.rows(tensor, CONFIG, visited=True))
+    ours = vars(bindings.operand(CONFIG, "visited", tensor.shape[3])(tensor))
     checked = vars(checked_class(**ours))
     assert checked.keys() == ours.keys()
     assert all(checked[name] is ours[name] for name in ours)

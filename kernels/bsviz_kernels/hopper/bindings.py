@@ -1,5 +1,6 @@
 """Converts arguments for the Hopper kernels. See `kernel_launcher.Bindings`."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,7 +11,7 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from bsviz_kernels.hopper.backward import key_grad, query_grad
 from bsviz_kernels.hopper.forward import attend
 from bsviz_kernels.hopper.wide_backward import wide_key_grad
-from bsviz_kernels.operands import strides_of
+from bsviz_kernels.operands import Role, strides_of
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.triton_internals import without_checks
 from bsviz_kernels.tuning import HOPPER_GROUP_ROWS, Config, hopper_registers, padded_head_size
@@ -29,16 +30,13 @@ def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
     return gl.NVMMASharedLayout(swizzle_bytes, element_bits, rank)
 
 
-def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
-    box = [1, 1, config.tile_n if visited else HOPPER_GROUP_ROWS, padded_head_size(tensor.shape[3])]
-    return _Descriptor(tensor, list(tensor.shape), strides_of(tensor), box, _layout(128, 16, 4))
-
-
-def output_rows(tensor: Tensor, config: Config) -> Any:
-    descriptor = rows(tensor, config, visited=False)
+def operand(config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
+    width = padded_head_size(head_size)
     # Shared memory has room to stage only half of a wider output.
-    descriptor.block_shape[3] = min(descriptor.block_shape[3], _WIDEST_OUTPUT_BOX)
-    return descriptor
+    width = min(width, _WIDEST_OUTPUT_BOX) if role == "output" else width
+    box = [1, 1, config.tile_n if role == "visited" else HOPPER_GROUP_ROWS, width]
+    layout = _layout(128, 16, 4)
+    return lambda tensor: _Descriptor(tensor, tensor.shape, strides_of(tensor), box, layout)
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:

@@ -1,11 +1,12 @@
 """Converts arguments for the portable kernels. See `kernel_launcher.Bindings`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from bsviz_kernels.operands import by_pointer, strides_of
+from bsviz_kernels.operands import Role, by_pointer, strides_of
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.portable.backward import key_grad, query_grad
 from bsviz_kernels.portable.forward import attend
@@ -20,15 +21,11 @@ def kernel(name: Pass, config: Config) -> Any:
     return _KERNELS[name]
 
 
-def rows(tensor: Tensor, config: Config, visited: bool) -> Any:
+def operand(config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
     if not config.tma:
-        return by_pointer(tensor)
-    box = [1, 1, config.tile_n if visited else config.tile_m, padded_head_size(tensor.shape[3])]
-    return _Descriptor(tensor, list(tensor.shape), strides_of(tensor), box)
-
-
-def output_rows(tensor: Tensor, config: Config) -> Any:
-    return rows(tensor, config, visited=False)
+        return by_pointer
+    box = [1, 1, config.tile_n if role == "visited" else config.tile_m, padded_head_size(head_size)]
+    return lambda tensor: _Descriptor(tensor, tensor.shape, strides_of(tensor), box)
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:
