@@ -1,12 +1,13 @@
 """The baselines: PyTorch's scaled_dot_product_attention (SDPA), dense and with the pattern's mask.
 
 Every `tensors` argument is q, k, v and the output gradient, each [batch, heads, tokens, head size].
+k and v may have fewer heads.
 """
 
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from bsviz.bench.checker import QUICK_ROWS, Checker
+from bsviz.bench.checker import QUICK_ROWS, Checker, RowChecker
 from bsviz.bench.records import MISMATCH, Timing, Workload
 from bsviz.bench.timing import Contender, as_call, measure_together, warm_up
 from bsviz.pattern import Pattern
@@ -44,6 +45,11 @@ class NotMeasuredError(Exception):
     """A baseline cannot be timed here; the message says why."""
 
 
+def require_match(checker: RowChecker, function: Callable[..., Tensor]) -> None:
+    if not checker.passes(checker.run(function)):
+        raise NotMeasuredError(MISMATCH)
+
+
 def dense_timings(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -> list[Timing]:
     """The timings of every dense back end that runs, fastest first."""
     timings = measure_together(dense_contenders(pattern, workload, tensors), tensors[0].device)
@@ -54,12 +60,17 @@ def dense_contenders(
     pattern: Pattern, workload: Workload, tensors: list[Tensor]
 ) -> list[Contender]:
     """Every dense back end that runs and matches the reference."""
-    dense = partial(scaled_dot_product_attention, is_causal=pattern.causal)
+    dense = partial(
+        scaled_dot_product_attention, is_causal=pattern.causal, enable_gqa=workload.group > 1
+    )
     variants: dict[str, Variant] = {}
     dense_pattern = pattern.replace(rules=[Dense()], add_blocks=(), remove_blocks=())
     lengths = pattern.document_lengths
 
     runs = [(length, len(list(run))) for length, run in itertools.groupby(lengths)]
+    if workload.group > 1:
+        # As extra heads, documents would be paired with the wrong key heads.
+        runs = [(length, 1) for length in lengths]
 
     def by_document(*inputs: Tensor) -> Tensor:
         """Adjacent documents of equal length are computed in one call, as extra heads."""
@@ -111,7 +122,7 @@ def masked_contenders(
     allowed = torch.from_numpy(pattern.token_mask() if mask is None else mask).to(query.device)
     # SDPA would convert a boolean mask to an additive one inside every timed call.
     bias = torch.where(allowed[None, None], query.new_zeros(()), -torch.inf)
-    masked = partial(scaled_dot_product_attention, attn_mask=bias)
+    masked = partial(scaled_dot_product_attention, attn_mask=bias, enable_gqa=workload.group > 1)
     checker = Checker(pattern, workload, tensors, QUICK_ROWS)
     return _on_each_backend({"": (masked, checker)}, tensors)
 
@@ -128,14 +139,21 @@ def _using(backend: SDPBackend) -> Iterator[None]:
         yield
 
 
+def sdpa_backends(
+    query: Tensor, keys: int
+) -> dict[str, Callable[[], AbstractContextManager[None]]]:
+    """For each SDPA back end that could be the fastest, a context manager that selects it."""
+    backends = dict(_FUSED[query.device.type])
+    # The unfused back end also copies k and v for every query head, so it is left out of decoding.
+    if query.shape[:3].numel() * keys <= _MAX_UNFUSED_PAIRS and query.shape[2] == keys:
+        backends["math"] = SDPBackend.MATH
+    return {name: partial(_using, backend) for name, backend in backends.items()}
+
+
 def _on_each_backend(variants: dict[str, Variant], tensors: list[Tensor]) -> list[Contender]:
     query = tensors[0]
-    backends = dict(_FUSED[query.device.type])
-    if query.shape[:3].numel() * query.shape[2] <= _MAX_UNFUSED_PAIRS:
-        backends["math"] = SDPBackend.MATH
     contenders, failure = [], ""
-    for name, backend in backends.items():
-        settings = partial(_using, backend)
+    for name, settings in sdpa_backends(query, query.shape[2]).items():
         for suffix, (function, checker) in variants.items():
             try:
                 with settings():

@@ -41,8 +41,8 @@ class SparseRun(NamedTuple):
 def start_sparse(checker: Checker) -> tuple[SparseRun, Results]:
     """Builds the schedules and makes the first call, whose results the caller must check."""
     pattern, workload = checker.pattern, checker.workload
-    query = checker.inputs[0]
-    request = ((pattern,),), query, workload.heads, workload.head_size, workload.backend
+    query, key, _ = checker.inputs
+    request = ((pattern,),), query, key.shape[1], workload.head_size, workload.backend
     runner = scheduled_runner(*request)
     runner.prepare(workload.backward)
     # The schedules are built again to time them, because the first ones may come from the cache.

@@ -1,7 +1,8 @@
 """Compares the results of any attention function with the float64 reference."""
 
 import itertools
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ Results = dict[str, Tensor]
 """The "output", and "dq", "dk" and "dv" after a backward pass: [batch, heads, tokens, head size]."""
 Head = tuple[int, int]
 """The index of a batch entry and the index of a head."""
+Allows = Callable[[int, int, Tensor, Tensor], Tensor]
+"""Takes a sample, a key head, query rows [rows, 1] and keys [keys]. Gives the mask [rows, keys]."""
 
 # Limits on the pairs that the reference computes: summed over all heads, and in their shared mask.
 _REFERENCE_PAIRS = {"cpu": 2**26, "cuda": 2**32}
@@ -77,52 +80,38 @@ class Band(NamedTuple):
     """[rows, keys]"""
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """Takes one head's q, k and v, each [tokens, head size], and gives [rows, head size]."""
+        """Takes q [..., tokens, head size], and one head's k and v [tokens, head size].
+
+        Gives [..., rows, head size].
+        """
         key, value = (tensor.index_select(0, self.keys) for tensor in (key, value))
-        return reference_attention(query[self.rows], key, value, self.mask)
+        return reference_attention(query[..., self.rows, :], key, value, self.mask)
 
 
-class Checker:
+class RowChecker(ABC):
     """Compares any attention function with the reference, on all query rows or a sample of them.
 
-    `tensors` is q, k, v and the output gradient, each [batch, heads, tokens, head size].
+    `tensors` is q, k, v and the output gradient, each [batch, heads or key heads, tokens, head
+    size]. A subclass says which pairs are allowed.
     """
 
-    def __init__(
-        self,
-        pattern: Pattern,
-        workload: Workload,
-        tensors: list[Tensor],
-        max_rows: int | None = None,
-    ) -> None:
-        self.pattern, self.workload, self.tensors = pattern, workload, tensors
+    def __init__(self, workload: Workload, tensors: list[Tensor], max_rows: int | None) -> None:
+        self.workload, self.tensors = workload, tensors
         *self.inputs, output_grad = tensors
-        self.device = output_grad.device
-        self.rows = rows_to_check(
-            pattern.seq_len, workload.batch * workload.heads, self.device, max_rows
-        )
-        self.sampled = len(self.rows) < pattern.seq_len
-        self.mask = _mask_of_rows(pattern, self.rows)
-        self._tokens = torch.arange(pattern.seq_len, device=self.device)
+        self.device, queries = output_grad.device, output_grad.shape[2]
+        self.rows = rows_to_check(queries, workload.batch * workload.heads, self.device, max_rows)
+        self.sampled = len(self.rows) < queries
+        self._keys = torch.arange(tensors[1].shape[2], device=self.device)
         self._checked = torch.from_numpy(self.rows).to(self.device, torch.int64)
-        self._bands = self.bands(self.mask)
         self._output_grad = output_grad
         if workload.backward and self.sampled:
             # The other rows get a zero gradient, so that dK and dV depend only on the checked rows.
             self._output_grad = torch.zeros_like(output_grad)
             self._output_grad[:, :, self._checked] = output_grad[:, :, self._checked]
 
-    def bands(self, mask: Mask) -> list[Band]:
-        """Splits a mask of [checked rows, tokens] into pieces that are quick to compute."""
-        step = max(1, _PAIRS_PER_BAND[self.device.type] // self.pattern.seq_len)
-        bands = []
-        for first in range(0, len(mask), step):
-            part = mask[first : first + step]
-            attended = part.any(0)
-            arrays = np.flatnonzero(attended), part.compress(attended, axis=1)
-            keys, kept = (torch.from_numpy(array).to(self.device) for array in arrays)
-            bands.append(Band(self._checked[first : first + step], keys, kept))
-        return bands
+    @abstractmethod
+    def _bands_of(self, sample: int, key_head: int) -> list[Band]:
+        """The allowed pairs of all checked rows."""
 
     def run(self, function: Callable[..., Tensor]) -> Results:
         """Calls `function(q, k, v)`, and then its backward pass if the workload has one."""
@@ -147,33 +136,83 @@ class Checker:
         head size] output.
         """
         workload = self.workload
-        comparisons = {name: Comparison(workload.heads, self.pattern.seq_len) for name in results}
-        heads = list(itertools.product(range(workload.batch), range(workload.heads)))
-        for done, at in enumerate(heads):
-            report(done / len(heads), "Computing the float64 reference")
-            references = self._reference(at)
-            for name, (tokens, reference) in references.items():
-                comparisons[name].add(at[1], tokens, results[name][at][tokens], reference)
-            if on_reference:
-                on_reference(at, *references["output"])
+        comparisons = {name: Comparison(workload.heads, len(self._keys)) for name in results}
+        groups = list(itertools.product(*map(range, self.inputs[1].shape[:2])))
+        for done, (sample, key_head) in enumerate(groups):
+            report(done / len(groups), "Computing the float64 reference")
+            for name, head, tokens, reference in self._references(sample, key_head):
+                comparisons[name].add(head, tokens, results[name][sample, head][tokens], reference)
+                if on_reference and name == "output":
+                    on_reference((sample, head), tokens, reference)
         for name, tensor in results.items():
             comparisons[name].flag_non_finite(tensor)
         return {name: each.result(workload.dtype) for name, each in comparisons.items()}
 
-    def _reference(self, at: Head) -> dict[str, tuple[Tensor, Tensor]]:
-        """For one head, maps each result's name to the compared tokens and the reference values
-        there.
+    def _references(self, sample: int, key_head: int) -> Iterator[tuple[str, int, Tensor, Tensor]]:
+        """For one key head and its query heads, yields a result's name, the head, the compared
+        tokens and the reference's values there.
         """
-        backward = self.workload.backward
-        query, key, value = (x[at].detach().double().requires_grad_(backward) for x in self.inputs)
+        backward, group = self.workload.backward, self.workload.group
+        heads = slice(key_head * group, (key_head + 1) * group)
+        q, k, v = self.inputs
+        query, key, value = (
+            tensor.detach().double().requires_grad_(backward)
+            for tensor in (q[sample, heads], k[sample, key_head], v[sample, key_head])
+        )
         outputs = []
-        for band in self._bands:
+        for band in self._bands_of(sample, key_head):
             output = band.attend(query, key, value)
             if backward:
-                output.backward(self._output_grad[at][band.rows].double())
+                output.backward(self._output_grad[sample, heads][:, band.rows].double())
             outputs.append(output.detach())
-        reference = {"output": (self._checked, torch.cat(outputs))}
+        of_queries = {"output": torch.cat(outputs, dim=1)}
         if query.grad is not None and key.grad is not None and value.grad is not None:
-            reference["dq"] = self._checked, query.grad[self._checked]
-            reference |= {"dk": (self._tokens, key.grad), "dv": (self._tokens, value.grad)}
-        return reference
+            of_queries["dq"] = query.grad[:, self._checked]
+            yield "dk", key_head, self._keys, key.grad
+            yield "dv", key_head, self._keys, value.grad
+        for name, references in of_queries.items():
+            for head, reference in enumerate(references, heads.start):
+                yield name, head, self._checked, reference
+
+
+class Checker(RowChecker):
+    """Checks attention over the pairs of a pattern."""
+
+    def __init__(
+        self,
+        pattern: Pattern,
+        workload: Workload,
+        tensors: list[Tensor],
+        max_rows: int | None = None,
+    ) -> None:
+        super().__init__(workload, tensors, max_rows)
+        self.pattern, self.mask = pattern, _mask_of_rows(pattern, self.rows)
+        self._bands = self.bands(self.mask)
+
+    def bands(self, mask: Mask) -> list[Band]:
+        """Splits a mask of [checked rows, tokens] into pieces that are quick to compute."""
+        step = max(1, _PAIRS_PER_BAND[self.device.type] // self.pattern.seq_len)
+        bands = []
+        for first in range(0, len(mask), step):
+            part = mask[first : first + step]
+            attended = part.any(0)
+            arrays = np.flatnonzero(attended), part.compress(attended, axis=1)
+            keys, kept = (torch.from_numpy(array).to(self.device) for array in arrays)
+            bands.append(Band(self._checked[first : first + step], keys, kept))
+        return bands
+
+    def _bands_of(self, sample: int, key_head: int) -> list[Band]:
+        return self._bands
+
+
+class FormulaChecker(RowChecker):
+    """Checks attention over the pairs that a function allows, on `QUICK_ROWS` rows."""
+
+    def __init__(self, allows: Allows, workload: Workload, tensors: list[Tensor]) -> None:
+        super().__init__(workload, tensors, QUICK_ROWS)
+        self._allows = allows
+
+    def _bands_of(self, sample: int, key_head: int) -> list[Band]:
+        mask = self._allows(sample, key_head, self._checked[:, None], self._keys)
+        attended = mask.any(0).nonzero()[:, 0]
+        return [Band(self._checked, attended, mask[:, attended])]

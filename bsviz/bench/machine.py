@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import platform
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from bsviz.analysis.work.counts import work
-from bsviz.bench.records import DTYPE_BYTES, Machine, Workload
+from bsviz.bench.records import Machine, Workload
 from bsviz.compute import backends
 from bsviz.compute.execution import BACKENDS
 from bsviz.errors import PatternError
@@ -41,10 +42,13 @@ def device_name(device: torch.device) -> str:
     return f"{name} (CPU, {os.cpu_count()} cores)"
 
 
-def versions() -> dict[str, str]:
+def versions(*optional: str) -> dict[str, str]:
     found = {"python": platform.python_version(), "torch": str(torch.__version__)}
     if backends.has_triton():
         found["triton"] = importlib.metadata.version("triton")
+    for package in optional:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
     return found
 
 
@@ -94,12 +98,9 @@ def _interpreter_steps(pattern: Pattern, workload: Workload) -> int:
 
 
 def random_tensors(pattern: Pattern, workload: Workload, device: torch.device) -> list[Tensor]:
-    """Gives q, k, v and an output gradient, each [batch, heads, tokens, head size].
-
-    The values are standard normal, and a fixed seed makes them the same on every call.
-    """
+    """Gives `seeded_tensors` for the pattern's length, or refuses if they are too large."""
     shape = (workload.batch, workload.heads, pattern.seq_len, workload.head_size)
-    size, limit = torch.Size(shape).numel() * DTYPE_BYTES[workload.dtype], MAX_CPU_TENSOR_BYTES
+    size, limit = workload.tensor_bytes(pattern.seq_len), MAX_CPU_TENSOR_BYTES
     if device.type == "cuda":
         limit = torch.cuda.get_device_properties(device).total_memory // _TENSORS_ALIVE
     if size > limit:
@@ -107,10 +108,35 @@ def random_tensors(pattern: Pattern, workload: Workload, device: torch.device) -
             f"Each tensor of {list(shape)} would take {size / 2**30:,.1f} GiB, and the limit on "
             f"this machine is {limit / 2**30:,.1f} GiB. Use a smaller batch or fewer heads."
         )
+    return seeded_tensors(workload, pattern.seq_len, pattern.seq_len, device)
+
+
+def seeded_tensors(
+    workload: Workload, queries: int, keys: int, device: torch.device
+) -> list[Tensor]:
+    """Gives q, k, v and an output gradient, each [batch, heads or key heads, tokens, head size].
+
+    The values are standard normal, and a fixed seed makes them the same on every call.
+    """
+    of_query = (workload.batch, workload.heads, queries, workload.head_size)
+    of_key = (workload.batch, workload.heads // workload.group, keys, workload.head_size)
     generator, dtype = torch.Generator(device).manual_seed(0), getattr(torch, workload.dtype)
     tensors = [
-        torch.randn(shape, generator=generator, dtype=dtype, device=device) for _ in range(4)
+        torch.randn(shape, generator=generator, dtype=dtype, device=device)
+        for shape in (of_query, of_key, of_key, of_query)
     ]
     for tensor in tensors[:3]:
         tensor.requires_grad_(workload.backward)
     return tensors
+
+
+def stored_by_token(tensors: list[Tensor]) -> list[Tensor]:
+    """The same tensors, stored as [batch, tokens, heads, head size], which some peers expect."""
+    return [
+        each.detach()
+        .transpose(1, 2)
+        .contiguous()
+        .transpose(1, 2)
+        .requires_grad_(each.requires_grad)
+        for each in tensors
+    ]

@@ -34,6 +34,8 @@ class Workload:
     dtype: str = "bfloat16"
     backward: bool = False
     backend: str = "auto"
+    key_heads: int | None = None
+    """The heads of k and v, which consecutive query heads share. None means as many as `heads`."""
 
     def __post_init__(self) -> None:
         for name in ("batch", "heads", "head_size"):
@@ -41,6 +43,19 @@ class Workload:
                 raise PatternError(f"{name} must be at least 1, not {getattr(self, name)}.")
         if self.dtype not in DTYPE_BYTES:
             raise PatternError(f"dtype is {self.dtype!r}; use one of {', '.join(DTYPE_BYTES)}.")
+        if self.key_heads is not None and (self.key_heads < 1 or self.heads % self.key_heads):
+            raise PatternError(
+                f"key_heads must divide the {self.heads} heads, not {self.key_heads}."
+            )
+
+    @property
+    def group(self) -> int:
+        """How many query heads share one key head."""
+        return self.heads // (self.key_heads or self.heads)
+
+    def tensor_bytes(self, tokens: int) -> int:
+        """The size of q."""
+        return self.batch * self.heads * tokens * self.head_size * DTYPE_BYTES[self.dtype]
 
 
 def usual_workload(has_gpu: bool) -> Workload:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -106,6 +107,42 @@ def measure_together(contenders: Sequence[Contender], device: torch.device) -> l
         timing = _timing(contender.name, wall_times, wall_times, contender.warm_up.peak_bytes)
         timings.append(replace(timing, threads=torch.get_num_threads(), disturbed=disturbed))
     return timings
+
+
+def measure_steps(name: str, steps: Sequence[Call], device: torch.device) -> Timing:
+    """The time of one step, when the steps run in turn."""
+
+    def every_step() -> None:
+        for step in steps:
+            step()
+
+    total, count = measure(name, every_step, device), len(steps)
+    if count == 1:
+        return total
+    return replace(
+        total,
+        median_ms=total.median_ms / count,
+        low_ms=total.low_ms / count,
+        high_ms=total.high_ms / count,
+        call_ms=float(np.median([wall_ms(step, device) for step in steps])),
+    )
+
+
+def measure_host(name: str, steps: Sequence[Call], device: torch.device) -> Timing:
+    """The time until a step returns, without waiting for the GPU. The first step is not timed.
+
+    Each step runs once, so it finds nothing in a cache unless an earlier step put it there.
+    """
+    host_times: list[float] = []
+
+    def timed(step: Call) -> None:
+        start = time.perf_counter()
+        step()
+        host_times.append((time.perf_counter() - start) * 1000)
+
+    peak_bytes = (_gpu_peak_bytes if device.type == "cuda" else _cpu_peak_bytes)(steps[0])
+    wall_times = [wall_ms(partial(timed, step), device) for step in steps[1:]]
+    return _timing(name, host_times, wall_times, peak_bytes)
 
 
 def _timing(name: str, samples: list[float], wall_times: list[float], peak_bytes: int) -> Timing:

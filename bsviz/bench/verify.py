@@ -31,14 +31,16 @@ class _OperatorChange:
     def add(self, at: Head, rows: Tensor, sparse_output: Tensor) -> None:
         """`sparse_output` is the reference's [rows, head size] output for the given query rows."""
         pattern, query = self._checker.pattern, self._checker.inputs[0]
-        inputs = query.shape, query.dtype, query.device, at, len(rows)
+        inputs = query.shape, self._checker.workload.group, query.dtype, query.device, at, len(rows)
         dense_output = _dense_outputs.get(
             (inputs, pattern.causal, pattern.documents), partial(self._dense_output, at)
         )
         self.comparison.add(at[1], rows, sparse_output, dense_output.to(query.device))
 
     def _dense_output(self, at: Head) -> Tensor:
-        inputs = [tensor[at].detach().double() for tensor in self._checker.inputs]
+        query, key, value = self._checker.inputs
+        shared = at[0], at[1] // self._checker.workload.group
+        inputs = [tensor.detach().double() for tensor in (query[at], key[shared], value[shared])]
         return torch.cat([band.attend(*inputs) for band in self._dense_bands]).cpu()
 
     @cached_property
@@ -60,7 +62,7 @@ def verify_results(checker: Checker, results: Results, report: Report) -> Verifi
     """`checker` must hold the tensors of `random_tensors`, and `results` must be computed on them."""
     pattern, workload = checker.pattern, checker.workload
     patterns = (pattern,) * workload.heads
-    runner = runner_for(patterns, checker.inputs[0], workload.heads, workload.backend)
+    runner = runner_for(patterns, checker.inputs[0], checker.inputs[1].shape[1], workload.backend)
     change = _OperatorChange(checker)
     errors = checker.errors(results, report, change.add)
     return Verification(

@@ -151,6 +151,11 @@ def parser() -> ArgumentParser:
     _add_workload(bench, "time forward and backward together (default: no)")
     bench.add_argument("--suite", action="store_true", help="run the fixed suite; needs a GPU")
     bench.add_argument(
+        "--loops",
+        action="store_true",
+        help="time decoding, blocks chosen at run time, and host time; needs a GPU",
+    )
+    bench.add_argument(
         "--sweep",
         action="append",
         default=[],
@@ -160,10 +165,10 @@ def parser() -> ArgumentParser:
     bench.add_argument(
         "--flex",
         action=BooleanOptionalAction,
-        help="time FlexAttention too (default: in the suite, not in sweeps)",
+        help="time FlexAttention too (default: in the suite and loops, not in sweeps)",
     )
     bench.add_argument(
-        "--record", type=Path, metavar="PATH", help="add the suite and sweeps to this recording"
+        "--record", type=Path, metavar="PATH", help="add the results to this recording"
     )
     quality_command = add(
         quality, "measure what a causal pattern does to a pretrained language model"

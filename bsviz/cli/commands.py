@@ -23,7 +23,9 @@ def _workload(arguments: Namespace, backward: bool) -> Workload:
     import torch
 
     usual = usual_workload(torch.cuda.is_available() and arguments.backend != "interpreter")
-    chosen = given(arguments, *(field.name for field in fields(Workload)))
+    chosen = given(
+        arguments, *(field.name for field in fields(Workload) if field.name in arguments)
+    )
     return replace(replace(usual, backward=backward), **chosen)
 
 
@@ -84,11 +86,15 @@ def bench(arguments: Namespace) -> int:
     fixed = given(arguments, "file", "seq_len", "block_size", "causal", "head_size", "backward")
     if arguments.suite and not arguments.sweep and fixed:
         raise PatternError(f"--suite has its own patterns and sizes; leave out {', '.join(fixed)}.")
-    if not (arguments.suite or arguments.sweep) and given(arguments, "flex", "record"):
-        raise PatternError("--flex and --record go with --suite or --sweep.")
+    fixed |= given(arguments, "batch", "heads", "dtype", "backend")
+    if arguments.loops and not (arguments.suite or arguments.sweep) and fixed:
+        raise PatternError(f"--loops has its own patterns and sizes; leave out {', '.join(fixed)}.")
+    is_experiment = arguments.suite or arguments.loops or arguments.sweep
+    if not is_experiment and given(arguments, "flex", "record"):
+        raise PatternError("--flex and --record go with --suite, --loops or --sweep.")
     pattern = chosen_pattern(arguments)
     workload = _workload(arguments, backward=False)
-    if arguments.suite or arguments.sweep:
+    if is_experiment:
         return 0 if speed.run(arguments, pattern, workload) else _mismatch()
 
     from bsviz.bench.benchmark import benchmark

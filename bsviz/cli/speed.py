@@ -1,4 +1,4 @@
-"""`bsviz bench --suite` and `--sweep`."""
+"""`bsviz bench --suite`, `--loops` and `--sweep`."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -7,7 +7,8 @@ from pathlib import Path
 from bsviz.bench.records import MISMATCH, Workload
 from bsviz.bench.suite import recording, tables
 from bsviz.bench.suite.cases import BREAKDOWN, SWEEPS
-from bsviz.bench.suite.records import OURS, Point, Recording, gain_over_flex
+from bsviz.bench.suite.loops import tables as loop_tables
+from bsviz.bench.suite.records import OURS, Point, Recording, Timed, gain_over_flex
 from bsviz.cli import output
 from bsviz.pattern import Pattern
 
@@ -20,6 +21,7 @@ def _print(title: str, rows: tables.Rows) -> None:
 def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
     """Runs and prints the experiments. Gives True if every kernel result matched the reference."""
     from bsviz.bench.suite import experiments
+    from bsviz.bench.suite.loops.measuring import run_loops
 
     path: Path | None = arguments.record
     kept = recording.read(path) if path and path.exists() else Recording()
@@ -35,6 +37,9 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
         suite = experiments.run_suite(workload, arguments.flex is not False, output.report)
         kept.suite = new.suite = suite
         points += suite.forward + suite.forward_and_backward + suite.scaling
+    if arguments.loops:
+        save()
+        kept.loops = new.loops = run_loops(arguments.flex is not False, output.report)
     for kind in arguments.sweep:
         save()
         if kind == BREAKDOWN:
@@ -52,7 +57,8 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
         _print_json(new)
     else:
         _print_text(new, points)
-    return all(point.not_measured.get(OURS) != MISMATCH for point in points)
+    checked: list[Timed] = [*points, *(new.loops.points if new.loops else [])]
+    return all(point.not_measured.get(OURS) != MISMATCH for point in checked)
 
 
 def _print_json(found: Recording) -> None:
@@ -62,6 +68,9 @@ def _print_json(found: Recording) -> None:
         fields["suite"]["forward_and_backward_gain_over_flex"] = gain_over_flex(
             suite.forward_and_backward
         )
+    if loops := found.loops:
+        for listed, point in zip(fields["loops"]["points"], loops.points, strict=True):
+            listed["bandwidth_share"] = loops.bandwidth_share(point)
     output.print_json(fields)
 
 
@@ -70,6 +79,12 @@ def _print_text(found: Recording, points: list[Point]) -> None:
         print(found.suite.stamp)
         for title, rows in tables.suite_tables(found.suite).items():
             _print(title, rows)
+    if found.loops:
+        print(found.loops.stamp)
+        for title, rows in loop_tables.loop_tables(found.loops).items():
+            _print(title, rows)
+        for gap in loop_tables.gaps(found.loops):
+            print(gap)
     if found.breakdown:
         _print(
             f"Where the speedup went: {found.breakdown.stamp}",

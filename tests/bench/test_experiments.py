@@ -8,7 +8,7 @@ import torch
 
 import bsviz
 from bsviz.bench.records import MISMATCH, Timing, Workload
-from bsviz.bench.suite import cases, experiments, flex_tuning, recording, tables
+from bsviz.bench.suite import cases, experiments, flex_tuning, recording, tables, workers
 from bsviz.bench.suite.findings import findings
 from bsviz.bench.suite.records import DENSE, FLEX, OURS, Point, Stamp, Sweep, gain_over_flex
 from bsviz.cli import main
@@ -144,13 +144,14 @@ def test_documents_repeat_along_the_length_sweep():
 
 
 def test_flex_is_not_reported_if_its_tuning_is_cut_short(monkeypatch):
-    class Dying(flex_tuning.Child):
+    class Dying(workers.Child):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             self.kill()
 
-    monkeypatch.setattr(flex_tuning, "Child", Dying)
-    (found,) = flex_tuning.flex_timings([(make(64, 64), SMALL)], [0], silent)
+    monkeypatch.setattr(workers, "Child", Dying)
+    with workers.Workers([0]) as pool:
+        (found,) = flex_tuning.flex_timings([(make(64, 64), SMALL)], [0], pool, silent)
     assert "cut short" in found
 
 
@@ -171,7 +172,7 @@ def test_the_suite_needs_a_gpu(monkeypatch):
 def test_twelve_shapes_against_flex_are_each_compiled_and_checked(monkeypatch):
     monkeypatch.setattr(cases, "LENGTHS", range(256, 1792, 128))
     # One worker compiles every shape, which exceeds PyTorch's default limit of 8 recompilations.
-    monkeypatch.setattr(flex_tuning, "_MAX_WORKERS", 1)
+    monkeypatch.setattr(workers, "MAX_WORKERS", 1)
     monkeypatch.setitem(flex_tuning._FORWARD, 64, "64 64 4 3 0")
     monkeypatch.setattr(flex_tuning, "_shortcut_options", lambda best: [best])
     workload = replace(Workload(), heads=1)

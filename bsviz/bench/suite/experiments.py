@@ -38,8 +38,8 @@ def run_breakdown(pattern: Pattern, workload: Workload, report: Report = silent)
     if OURS not in point.timings:
         raise PatternError(f"The pattern was not timed: {point.not_measured[OURS]}")
     report(0.8, "Measuring peak compute and memory bandwidth")
-    query = random_tensors(pattern, workload, device)[0]
-    plan = runner_for((pattern,) * workload.heads, query, workload.heads, workload.backend).plan
+    query, key, *_ = random_tensors(pattern, workload, device)
+    plan = runner_for((pattern,) * workload.heads, query, key.shape[1], workload.backend).plan
     metadata = plan.schedule("forward").nbytes if isinstance(plan, Plan) else plan.nbytes
     rows = pattern.block_mask().sum(axis=1).tolist()
     return Breakdown(stamp(), pattern.brief(), point, ceilings(workload.dtype), rows, metadata)

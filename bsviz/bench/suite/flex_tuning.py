@@ -3,23 +3,16 @@
 Worker processes compile the candidates in parallel. The candidates are then timed one at a time.
 """
 
-import itertools
-import os
-import queue
 from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
-
-from bsviz.bench.records import DTYPE_BYTES, Timing, Workload
+from bsviz.bench.records import Timing, Workload
+from bsviz.bench.suite.flex_job import FlexJob, Options, backward_tiles, forward_tiles
+from bsviz.bench.suite.workers import CUT_SHORT, MAX_WORKERS, Workers, rank
 from bsviz.pattern import Pattern
 from bsviz.progress import Report, within
-from bsviz_kernels.child import Child, ChildExitedError
 from bsviz_kernels.tuning import tile_side
-
-Options = dict[str, int | bool]
 
 # For each block size, a list of "query tile, key tile, warps, stages, TMA". The lists hold PyTorch's
 # default for Hopper at head size 128, some of its autotuner's choices, and the settings that were
@@ -34,23 +27,18 @@ _FORWARD = {
 # These options are tried with the best tiles. They make assumptions that are false for some
 # patterns. That is safe, because a candidate with a wrong result is not timed.
 _SHORTCUTS = ("fwd_ROWS_GUARANTEED_SAFE", "fwd_PRESCALE_QK", "fwd_BLOCKS_ARE_CONTIGUOUS")
-# "Inner tile, outer tile, warps, stages, TMA". A program owns one outer tile and loops over inner ones.
+# "Inner tile, outer tile, warps, stages, TMA".
 _BACKWARD = {
     128: "64 128 8 3 0, 64 64 4 3 0, 64 64 4 2 0, 32 64 4 3 0, 64 64 4 2 1",
     64: "64 64 4 3 0, 64 64 4 2 0, 32 64 4 3 0, 64 64 4 3 1",
     32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 2 3 1",
     16: "16 16 1 3 0, 16 16 1 1 0",
 }
-_MAX_WORKERS = 16
-_WORKER_BYTES, _TENSORS_PER_WORKER = 2**30, 12
-
-
-class Candidate(NamedTuple):
-    """One set of kernel options to try on one pattern and workload."""
-
-    pattern: Pattern
-    workload: Workload
-    options: Options
+# The tiles above need too much shared memory beyond head size 128. These lists start with PyTorch's
+# defaults for head size 256, and are for blocks of 128.
+_WIDE_FORWARD = "64 32 4 3 0, 64 64 4 2 0, 64 64 4 3 1, 128 32 8 3 0, 128 64 8 2 0, 128 64 8 2 1"
+_WIDE_BACKWARD = "64 64 4 2 0, 64 64 8 2 0, 32 64 8 3 0, 32 64 4 2 0, 64 64 8 2 1"
+_TENSORS_PER_WORKER = 12
 
 
 class Result(NamedTuple):
@@ -59,16 +47,17 @@ class Result(NamedTuple):
     options: Options
 
 
-def _tile_settings(table: dict[int, str], pattern: Pattern) -> list[list[int]]:
-    return [list(map(int, row.split())) for row in table[tile_side(pattern.block_size)].split(",")]
+def _tile_settings(
+    table: dict[int, str], wide: str, pattern: Pattern, workload: Workload
+) -> list[list[int]]:
+    side = tile_side(pattern.block_size)
+    rows = wide if workload.head_size > 128 and side == 128 else table[side]
+    return [list(map(int, row.split())) for row in rows.split(",")]
 
 
-def _forward_options(pattern: Pattern) -> list[Options]:
-    names = ("fwd_BLOCK_M", "fwd_BLOCK_N", "fwd_num_warps", "fwd_num_stages")
-    return [
-        dict(zip(names, values, strict=True)) | {"fwd_USE_TMA": bool(tma)}
-        for *values, tma in _tile_settings(_FORWARD, pattern)
-    ]
+def _forward_options(pattern: Pattern, workload: Workload) -> list[Options]:
+    settings = _tile_settings(_FORWARD, _WIDE_FORWARD, pattern, workload)
+    return [forward_tiles(*each) for each in settings]
 
 
 def _shortcut_options(best: Options) -> list[Options]:
@@ -82,77 +71,21 @@ def _with_and_without_shortcuts(options: Options) -> list[Options]:
     return [options] if plain == options else [options, plain]
 
 
-def _backward_options(pattern: Pattern) -> list[Options]:
-    return [
-        {"bwd_BLOCK_M1": inner, "bwd_BLOCK_N1": outer, "bwd_BLOCK_M2": outer, "bwd_BLOCK_N2": inner}
-        | {"bwd_num_warps": warps, "bwd_num_stages": stages, "bwd_USE_TMA": bool(tma)}
-        for inner, outer, warps, stages, tma in _tile_settings(_BACKWARD, pattern)
-    ]
+def _backward_options(pattern: Pattern, workload: Workload) -> list[Options]:
+    settings = _tile_settings(_BACKWARD, _WIDE_BACKWARD, pattern, workload)
+    return [backward_tiles(*each) for each in settings]
 
 
-def _fastest(results: Sequence[Result]) -> Result:
-    return min(results, key=lambda each: getattr(each.timing, "median_ms", torch.inf))
-
-
-def _worker_count(jobs: Sequence[tuple[Pattern, Workload]]) -> int:
-    count = min(_MAX_WORKERS, os.cpu_count() or 1)
-    if torch.cuda.is_available():
-        torch.cuda.empty_cache()
-        tensor_bytes = max(
-            w.batch * w.heads * p.seq_len * w.head_size * DTYPE_BYTES[w.dtype] for p, w in jobs
-        )
-        each = _WORKER_BYTES + _TENSORS_PER_WORKER * tensor_bytes
-        count = min(count, torch.cuda.mem_get_info()[0] // each)
-    return max(1, count)
-
-
-class _Workers:
-    def __init__(self, count: int) -> None:
-        environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
-        self.children = [Child("bsviz.bench.suite.flex_worker", environment) for _ in range(count)]
-        self._numbers = itertools.count()
-
-    @staticmethod
-    def _ask(child: Child, number: int, candidate: Candidate) -> Any:
-        child.send((number, *candidate))
-        return child.receive()
-
-    def best_of_each(self, groups: list[list[Candidate]], report: Report) -> list[Result]:
-        idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
-        for child in self.children:
-            idle.put(child)
-
-        def compile_one(number: int, candidate: Candidate) -> tuple[Child, int, str | None]:
-            child = idle.get()
-            try:
-                return child, number, self._ask(child, number, candidate)
-            finally:
-                idle.put(child)
-
-        with ThreadPoolExecutor(len(self.children)) as pool:
-            futures = [
-                [pool.submit(compile_one, next(self._numbers), candidate) for candidate in group]
-                for group in groups
-            ]
-            every = [future for group in futures for future in group]
-            for done, _ in enumerate(as_completed(every)):
-                report(0.8 * done / len(every), "Compiling FlexAttention")
-
-        best = []
-        for done, (group, compiled) in enumerate(zip(groups, futures, strict=True)):
-            report(0.8 + 0.2 * done / len(groups), "Timing FlexAttention")
-            results = []
-            for candidate, future in zip(group, compiled, strict=True):
-                child, number, error = future.result()
-                results.append(
-                    Result(error or self._ask(child, number, candidate), candidate.options)
-                )
-            best.append(_fastest(results))
-        return best
+def workers_for(jobs: Sequence[tuple[Pattern, Workload]]) -> Workers:
+    largest = max(workload.tensor_bytes(pattern.seq_len) for pattern, workload in jobs)
+    return Workers([_TENSORS_PER_WORKER * largest] * MAX_WORKERS)
 
 
 def flex_timings(
-    jobs: Sequence[tuple[Pattern, Workload]], families: Sequence[Hashable], report: Report
+    jobs: Sequence[tuple[Pattern, Workload]],
+    families: Sequence[Hashable],
+    workers: Workers,
+    report: Report,
 ) -> list[Timing | str]:
     """Gives each job's best time, or the reason that it has none.
 
@@ -160,42 +93,39 @@ def flex_timings(
     on the last of those jobs.
     """
     tuned_job_of = dict(zip(families, jobs, strict=True))
-    report(0, "Starting FlexAttention's compilers")
-    workers = _Workers(_worker_count(jobs))
     found: dict[tuple[Pattern, Workload], Result] = {}
 
     def tune(
         groups: dict[tuple[Pattern, Workload], list[Options]], start: float, end: float
     ) -> None:
-        candidates = [
-            [Candidate(*job, options) for options in each] for job, each in groups.items()
-        ]
-        results = workers.best_of_each(candidates, within(report, start, end))
-        for job, result in zip(groups, results, strict=True):
-            found[job] = _fastest([found.get(job, result), result])
+        candidates = [(job, options) for job, each in groups.items() for options in each]
+        started = workers.start(FlexJob(*job, options) for job, options in candidates)
+        timings = workers.results(started, within(report, start, end))
+        for (job, options), timing in zip(candidates, timings, strict=True):
+            result = Result(timing, options)
+            found[job] = min(found.get(job, result), result, key=lambda each: rank(each.timing))
 
     def forward(job: tuple[Pattern, Workload]) -> tuple[Pattern, Workload]:
         return job[0], replace(job[1], backward=False)
 
-    try:
-        tune({forward(job): _forward_options(job[0]) for job in tuned_job_of.values()}, 0, 0.3)
-        tune({job: _shortcut_options(best.options) for job, best in found.items()}, 0.3, 0.4)
-        both = {
-            job: [found[forward(job)].options | more for more in _backward_options(job[0])]
-            for job in tuned_job_of.values()
-            if job[1].backward
-        }
-        tune(both, 0.4, 0.7)
-        others = {
-            job: _with_and_without_shortcuts(found[tuned_job_of[family]].options)
-            for job, family in zip(jobs, families, strict=True)
-            if job not in found
-        }
-        tune(others, 0.7, 1)
-    except ChildExitedError:
-        # The best of only some candidates could make FlexAttention look slower than it is.
-        return ["its tuning was cut short, perhaps for lack of memory"] * len(jobs)
-    finally:
-        for child in workers.children:
-            child.kill()
-    return [found[job].timing for job in jobs]
+    tuned = list(tuned_job_of.values())
+    tune({forward(job): _forward_options(*job) for job in tuned}, 0, 0.3)
+    tune({job: _shortcut_options(best.options) for job, best in found.items()}, 0.3, 0.4)
+    both = {
+        job: [found[forward(job)].options | more for more in _backward_options(*job)]
+        for job in tuned
+        if job[1].backward
+    }
+    tune(both, 0.4, 0.7)
+    others = {
+        job: _with_and_without_shortcuts(found[tuned_job_of[family]].options)
+        for job, family in zip(jobs, families, strict=True)
+        if job not in found
+    }
+    tune(others, 0.7, 1)
+
+    def timing(job: tuple[Pattern, Workload], source: tuple[Pattern, Workload]) -> Timing | str:
+        earlier = found[source].timing, found[forward(source)].timing
+        return CUT_SHORT if CUT_SHORT in earlier else found[job].timing
+
+    return [timing(job, tuned_job_of[family]) for job, family in zip(jobs, families, strict=True)]

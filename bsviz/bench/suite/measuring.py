@@ -12,7 +12,7 @@ from bsviz.bench.benchmark import time_sparse
 from bsviz.bench.machine import best_device, device_name, place, random_tensors, versions
 from bsviz.bench.records import Timing
 from bsviz.bench.suite.cases import Case
-from bsviz.bench.suite.flex_tuning import flex_timings
+from bsviz.bench.suite.flex_tuning import flex_timings, workers_for
 from bsviz.bench.suite.records import DENSE, FLEX, OURS, Ceilings, Point, Stamp
 from bsviz.bench.timing import measure
 from bsviz.errors import PatternError
@@ -20,10 +20,11 @@ from bsviz.pattern import Pattern
 from bsviz.progress import Report, within
 
 
-def stamp() -> Stamp:
+def stamp(*peers: str) -> Stamp:
+    """`peers` names optional packages. Those that are installed are listed with their versions."""
     device = best_device()
     threads = torch.get_num_threads() if device.type == "cpu" else None
-    return Stamp(device_name(device), datetime.date.today().isoformat(), versions(), threads)
+    return Stamp(device_name(device), datetime.date.today().isoformat(), versions(*peers), threads)
 
 
 def ceilings(dtype: str) -> Ceilings:
@@ -61,7 +62,7 @@ def _measure(case: Case, dense: dict[Any, list[Timing]] | None) -> Point:
         return point
     point.execution, point.schedule_ms = ours.execution, ours.schedule_ms
     point.compile_ms = ours.compile_ms(timing if isinstance(timing, Timing) else None)
-    _store(point, OURS, timing)
+    point.store(OURS, timing)
     if dense is not None:
         shapes = pattern.seq_len, pattern.causal, pattern.documents, point.workload
         try:
@@ -71,13 +72,6 @@ def _measure(case: Case, dense: dict[Any, list[Timing]] | None) -> Point:
         except baselines.NotMeasuredError as reason:
             point.not_measured[DENSE] = str(reason)
     return point
-
-
-def _store(point: Point, contender: str, found: Timing | str) -> None:
-    if isinstance(found, str):
-        point.not_measured[contender] = found
-    else:
-        point.timings[contender] = found
 
 
 def measure_cases(
@@ -97,7 +91,9 @@ def measure_cases(
     if flex_cases:
         jobs = [(pattern, point.workload) for pattern, point in flex_cases]
         families: list[Hashable] = [(p.series, p.block_size, p.workload) for _, p in flex_cases]
-        found = flex_timings(jobs, families, within(report, share, 1))
+        report(share, "Starting FlexAttention's compilers")
+        with workers_for(jobs) as workers:
+            found = flex_timings(jobs, families, workers, within(report, share, 1))
         for (_, point), timing in zip(flex_cases, found, strict=True):
-            _store(point, FLEX, timing)
+            point.store(FLEX, timing)
     return points

@@ -12,6 +12,7 @@ from bsviz.bench.records import DTYPE_BYTES, Timing, Workload
 from bsviz.compute.execution import Execution
 
 OURS, DENSE, FLEX = "bsviz", "dense", "flex"
+FA4, NSA, VARLEN, SLICED = "fa4", "nsa", "varlen", "sliced"
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,28 @@ class Stamp:
         return f"{self.device}{threads}, {self.date}, {versions}"
 
 
+class Timed:
+    """A record with a timing for each contender, or the reason that it has none."""
+
+    timings: dict[str, Timing]
+    not_measured: dict[str, str]
+
+    def store(self, contender: str, found: Timing | str) -> None:
+        if isinstance(found, str):
+            self.not_measured[contender] = found
+        else:
+            self.timings[contender] = found
+
+    def median(self, contender: str) -> float | None:
+        return self.timings[contender].median_ms if contender in self.timings else None
+
+    def speedup(self, over: str, contender: str = OURS) -> float | None:
+        theirs, ours = self.median(over), self.median(contender)
+        return theirs / ours if theirs and ours else None
+
+
 @dataclass
-class Point:
+class Point(Timed):
     """One pattern on one workload. Every timing in it passed a check against the reference."""
 
     series: str
@@ -51,13 +72,6 @@ class Point:
     @property
     def disturbed(self) -> bool:
         return any(timing.disturbed for timing in self.timings.values())
-
-    def median(self, contender: str) -> float | None:
-        return self.timings[contender].median_ms if contender in self.timings else None
-
-    def speedup(self, over: str, contender: str = OURS) -> float | None:
-        theirs, ours = self.median(over), self.median(contender)
-        return theirs / ours if theirs and ours else None
 
     def beats(self, contender: str, other: str) -> bool:
         return self.timings[contender].beats(self.timings[other])
@@ -154,6 +168,44 @@ def gain_over_flex(points: list[Point]) -> float | None:
     return math.prod(gains) ** (1 / len(gains)) if gains and len(gains) == len(points) else None
 
 
+@dataclass(frozen=True)
+class Loop:
+    """One step of a decoding or training loop, and its sizes."""
+
+    kind: str
+    workload: Workload
+    tokens: int
+    block_size: int
+    count: int
+    """The key blocks that each query attends, or the number of packed documents."""
+
+
+@dataclass
+class LoopPoint(Timed):
+    """Every timing in it is for one step, and passed a check against the reference."""
+
+    loop: Loop
+    host_time: bool
+    """Whether the medians are the time until the call returns, instead of device time."""
+    bytes_read: int | None
+    """In decoding, the size of the keys and values that one step is allowed to attend."""
+    timings: dict[str, Timing] = field(default_factory=dict)
+    not_measured: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Loops:
+    stamp: Stamp
+    ceilings: Ceilings
+    points: list[LoopPoint]
+
+    def bandwidth_share(self, point: LoopPoint) -> float | None:
+        """The bytes that bsviz reads per second, as a share of the card's measured bandwidth."""
+        if not (point.bytes_read and (ours := point.median(OURS))):
+            return None
+        return point.bytes_read / ours / 1e6 / self.ceilings.gigabytes_a_second
+
+
 @dataclass
 class Recording:
     __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid")
@@ -161,6 +213,7 @@ class Recording:
     suite: Suite | None = None
     breakdown: Breakdown | None = None
     sweeps: dict[str, Sweep] = field(default_factory=dict)
+    loops: Loops | None = None
 
     def experiment(self, name: str) -> Breakdown | Sweep:
         found = self.breakdown if name == "breakdown" else self.sweeps[name]

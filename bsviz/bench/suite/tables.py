@@ -15,6 +15,7 @@ from bsviz.bench.suite.records import (
     Point,
     Suite,
     Sweep,
+    Timed,
     gain_over_flex,
 )
 
@@ -23,28 +24,30 @@ CONTENDER_TITLES = {OURS: "bsviz", DENSE: "Dense SDPA", FLEX: "FlexAttention"}
 _NONE = "–"
 
 
-def _ms(value: float | None) -> str:
+def in_ms(value: float | None) -> str:
     return _NONE if value is None else wording.milliseconds(value).removesuffix(" ms")
 
 
-def _ratio(value: float | None) -> str:
+def as_ratio(value: float | None) -> str:
     return _NONE if value is None else wording.ratio(value)
 
 
 def _speedup(point: Point, over: str) -> str:
     gain = point.speedup(over)
-    return "disturbed" if gain and point.disturbed else _ratio(gain)
+    return "disturbed" if gain and point.disturbed else as_ratio(gain)
 
 
 def _field(point: Point, contender: str, name: str) -> Any:
     return getattr(point.timings.get(contender), name, None)
 
 
-def _with_spread(point: Point, contender: str) -> str:
+def with_spread(point: Timed, contender: str) -> str:
     if contender not in point.timings:
         return "not measured"
     timing = point.timings[contender]
-    return f"{_ms(timing.median_ms)} ±{(timing.high_ms - timing.low_ms) / 2 / timing.median_ms:.1%}"
+    return (
+        f"{in_ms(timing.median_ms)} ±{(timing.high_ms - timing.low_ms) / 2 / timing.median_ms:.1%}"
+    )
 
 
 def _peak_mib(point: Point, contender: str) -> str:
@@ -63,10 +66,10 @@ def _times(points: list[Point]) -> Rows:
     for point in points:
         columns = {"bsviz": OURS, "Flex": FLEX, "cuDNN": "SDPA cuDNN", "Flash": "SDPA flash"}
         row = {"Case, block/head size": point.series}
-        row |= {title: _with_spread(point, contender) for title, contender in columns.items()}
+        row |= {title: with_spread(point, contender) for title, contender in columns.items()}
         row |= {
-            "Over Flex": _ratio(point.speedup(FLEX)),
-            "Over dense": _ratio(point.speedup(DENSE)),
+            "Over Flex": as_ratio(point.speedup(FLEX)),
+            "Over dense": as_ratio(point.speedup(DENSE)),
         }
         if not point.workload.backward:
             row["TFLOP/s"] = f"{point.forward_tflops:.0f}" if point.forward_tflops else _NONE
@@ -79,11 +82,11 @@ def _overheads(suite: Suite) -> Rows:
     return [
         {
             "Case, block/head size": point.series,
-            "Call": _ms(_field(point, OURS, "call_ms")),
-            "Flex call": _ms(_field(point, FLEX, "call_ms")),
-            "Compile": _ms(point.compile_ms),
-            "Schedule": _ms(point.schedule_ms),
-            "Changed pattern": _ms(suite.changed_pattern_ms[point.series]),
+            "Call": in_ms(_field(point, OURS, "call_ms")),
+            "Flex call": in_ms(_field(point, FLEX, "call_ms")),
+            "Compile": in_ms(point.compile_ms),
+            "Schedule": in_ms(point.schedule_ms),
+            "Changed pattern": in_ms(suite.changed_pattern_ms[point.series]),
             "MiB": f"{_peak_mib(point, OURS)} / {_peak_mib(both, OURS)}",
             "Flex MiB": f"{_peak_mib(point, FLEX)} / {_peak_mib(both, FLEX)}",
         }
@@ -95,7 +98,7 @@ def _scaling(points: list[Point]) -> Rows:
     rows: dict[str, dict[str, str]] = {}
     for point in points:
         title = f"{point.series}, {'with backward' if point.workload.backward else 'forward'}"
-        cell = f"{_ms(point.median(OURS))} ({_peak_mib(point, OURS)})"
+        cell = f"{in_ms(point.median(OURS))} ({_peak_mib(point, OURS)})"
         rows.setdefault(title, {"Tokens": title})[f"{point.x:,.0f}"] = cell
     return list(rows.values())
 
@@ -126,7 +129,7 @@ def sweep_rows(sweep: Sweep) -> Rows:
                 else _NONE
             )
         for contender in (OURS, DENSE, FLEX) if has_flex else (OURS, DENSE):
-            row[f"{CONTENDER_TITLES[contender]}, ms"] = _with_spread(point, contender)
+            row[f"{CONTENDER_TITLES[contender]}, ms"] = with_spread(point, contender)
         row["Over dense"] = _speedup(point, DENSE)
         rows.append(row | ({"Over Flex": _speedup(point, FLEX)} if has_flex else {}))
     return rows
