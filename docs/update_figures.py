@@ -6,7 +6,17 @@ from pathlib import Path
 from bsviz import wording
 from bsviz.bench.suite import recording, tables
 from bsviz.bench.suite.cases import SWEEPS
-from bsviz.bench.suite.records import DENSE, FLEX, Suite
+from bsviz.bench.suite.loops import tables as loop_tables
+from bsviz.bench.suite.records import (
+    DENSE,
+    FA4,
+    Ceilings,
+    Loops,
+    Point,
+    Stamp,
+    Suite,
+    gain_over_faster_peer,
+)
 
 PAGES = [Path(__file__).with_name("performance.md"), Path(__file__).parents[1] / "README.md"]
 
@@ -16,31 +26,66 @@ def markdown(title: str, rows: tables.Rows) -> str:
     return f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def headline(suite: Suite) -> str:
-    def span(contender: str) -> str:
-        gains = [point.speedup(contender) for point in suite.forward]
-        return f"{wording.ratio(min(gains))} to {wording.ratio(max(gains))}"
+def span(gains: list[float | None]) -> str:
+    known = [gain for gain in gains if gain]
+    return f"{wording.ratio(min(known))} to {wording.ratio(max(known))}"
 
-    forward, both = map(tables.mean_gain, (suite.forward, suite.forward_and_backward))
+
+def losses(points: list[Point], passes: str) -> list[str]:
+    lost = [
+        f"{point.series} ({wording.ratio(gain)})"
+        for point in points
+        if (gain := point.gain_over_faster_peer) and gain < 1
+    ]
+    return [f"{passes}, bsviz is **slower** than that on {'; '.join(lost)}"] if lost else []
+
+
+def headline(suite: Suite) -> str:
+    cases, with_backward = suite.forward, suite.forward_and_backward
+    forward, both = (
+        tables.mean_gain(gain_over_faster_peer(each)) for each in (cases, with_backward)
+    )
+    peer = "tuned FlexAttention"
+    if tables.has_fa4(cases):
+        ran = sum(FA4 in point.timings for point in cases)
+        peer = f"the faster of {peer} and FlashAttention-4 (which ran {ran} of the {len(cases)})"
     # A case's title is its pattern's name, a comma, and its block and head size.
-    patterns = {point.series.rpartition(", ")[0] for point in suite.forward}
+    patterns = {point.series.rpartition(", ")[0] for point in cases}
+    lengths = " or ".join(f"{length:,}" for length in sorted({point.seq_len for point in cases}))
+    results = [
+        f"over {peer}, **{forward}** forward (geometric mean; "
+        f"{span([point.gain_over_faster_peer for point in cases])}) and **{both}** with backward",
+        *losses(cases, "forward"),
+        *losses(with_backward, "with backward"),
+        f"over the fastest dense attention, {span([point.speedup(DENSE) for point in cases])} forward",
+    ]
+    listed = ";\n".join(f"- {result}" for result in results)
     return (
         f"Speedups by device time on an {suite.stamp.device}, for {len(patterns)} patterns in "
-        f"{len(suite.forward)} configurations, at 16,384 tokens in bfloat16:\n\n"
-        f"- over tuned FlexAttention, **{forward}** forward (geometric mean; {span(FLEX)}) "
-        f"and **{both}** with backward;\n"
-        f"- over the fastest dense attention, {span(DENSE)} forward."
+        f"{len(cases)} configurations, at {lengths} tokens in bfloat16:\n\n{listed}."
     )
+
+
+def section(
+    stamp: Stamp, ceilings: Ceilings, titled: dict[str, tables.Rows], gaps: list[str]
+) -> str:
+    card = (
+        f"{stamp}. Its ceilings were {ceilings.tflops:,.0f} TFLOP/s and "
+        f"{ceilings.gigabytes_a_second:,.0f} GB/s."
+    )
+    return "\n\n".join([card, *(markdown(*table) for table in titled.items()), *gaps])
+
+
+def loops_section(loops: Loops | None) -> str:
+    if loops is None:
+        return "The recording has no results for this command."
+    titled = loop_tables.loop_tables(loops)
+    return section(loops.stamp, loops.ceilings, titled, loop_tables.gaps(loops))
 
 
 def sections() -> dict[str, str]:
     shipped = recording.shipped()
-    suite, ceilings = shipped.suite, shipped.suite.ceilings
-    card = (
-        f"{suite.stamp}. Its ceilings were {ceilings.tflops:,.0f} TFLOP/s and "
-        f"{ceilings.gigabytes_a_second:,.0f} GB/s."
-    )
-    suite_tables = [markdown(*table) for table in tables.suite_tables(suite).items()]
+    suite = shipped.suite
     sweeps = [
         f"{markdown(SWEEPS[kind].title, tables.sweep_rows(sweep))}\n\n"
         f"{SWEEPS[kind].what_varies} {sweep.stamp}."
@@ -48,7 +93,10 @@ def sections() -> dict[str, str]:
     ]
     return {
         "headline": headline(suite),
-        "suite": "\n\n".join([card, *suite_tables]),
+        "suite": section(
+            suite.stamp, suite.ceilings, tables.suite_tables(suite), tables.suite_gaps(suite)
+        ),
+        "loops": loops_section(shipped.loops),
         "sweeps": "\n\n".join(sweeps),
     }
 

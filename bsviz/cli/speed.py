@@ -8,7 +8,14 @@ from bsviz.bench.records import MISMATCH, Workload
 from bsviz.bench.suite import recording, tables
 from bsviz.bench.suite.cases import BREAKDOWN, SWEEPS
 from bsviz.bench.suite.loops import tables as loop_tables
-from bsviz.bench.suite.records import OURS, Point, Recording, Timed, gain_over_flex
+from bsviz.bench.suite.records import (
+    OURS,
+    Point,
+    Recording,
+    Timed,
+    gain_over_faster_peer,
+    gain_over_flex,
+)
 from bsviz.cli import output
 from bsviz.pattern import Pattern
 
@@ -31,15 +38,14 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
             recording.write(path, kept)
 
     new, points = Recording(), list[Point]()
+    with_flex = arguments.flex is not False
     # Saving before each part finds an unwritable path at once, and Ctrl-C then loses only one part.
     if arguments.suite:
         save()
-        suite = experiments.run_suite(workload, arguments.flex is not False, output.report)
-        kept.suite = new.suite = suite
-        points += suite.forward + suite.forward_and_backward + suite.scaling
+        kept.suite = new.suite = experiments.run_suite(workload, with_flex, output.report)
     if arguments.loops:
         save()
-        kept.loops = new.loops = run_loops(arguments.flex is not False, output.report)
+        kept.loops = new.loops = run_loops(with_flex, output.report)
     for kind in arguments.sweep:
         save()
         if kind == BREAKDOWN:
@@ -57,17 +63,18 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
         _print_json(new)
     else:
         _print_text(new, points)
-    checked: list[Timed] = [*points, *(new.loops.points if new.loops else [])]
+    checked: list[Timed] = [*points]
+    checked += [point for part in (new.suite, new.loops) if part for point in part.points]
     return all(point.not_measured.get(OURS) != MISMATCH for point in checked)
 
 
 def _print_json(found: Recording) -> None:
     fields = asdict(found)
     if suite := found.suite:
-        fields["suite"]["forward_gain_over_flex"] = gain_over_flex(suite.forward)
-        fields["suite"]["forward_and_backward_gain_over_flex"] = gain_over_flex(
-            suite.forward_and_backward
-        )
+        for passes in ("forward", "forward_and_backward"):
+            points = getattr(suite, passes)
+            fields["suite"][f"{passes}_gain_over_flex"] = gain_over_flex(points)
+            fields["suite"][f"{passes}_gain_over_faster_peer"] = gain_over_faster_peer(points)
     if loops := found.loops:
         for listed, point in zip(fields["loops"]["points"], loops.points, strict=True):
             listed["bandwidth_share"] = loops.bandwidth_share(point)
@@ -79,6 +86,8 @@ def _print_text(found: Recording, points: list[Point]) -> None:
         print(found.suite.stamp)
         for title, rows in tables.suite_tables(found.suite).items():
             _print(title, rows)
+        for gap in tables.suite_gaps(found.suite):
+            print(gap)
     if found.loops:
         print(found.loops.stamp)
         for title, rows in loop_tables.loop_tables(found.loops).items():

@@ -9,7 +9,7 @@ from bsviz.bench.records import Workload
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern, preset
 from bsviz.pattern.editing import at_length
-from bsviz.pattern.rules import Global, Random, Scatter, Window
+from bsviz.pattern.rules import Dense, Global, Random, Scatter, Window
 
 SUITE_TOKENS = 16_384
 SCALING_LENGTHS = tuple(SUITE_TOKENS << doublings for doublings in range(5))
@@ -43,10 +43,44 @@ def _random_blocks(like: Pattern, fraction: float, **changes: Any) -> Pattern:
     return empty.replace(rules=[Window(radius=0), Random(per_row=max(0, round(per_row) - 1))])
 
 
+def _case(name: str, pattern: Pattern, workload: Workload, head_size: int) -> Case:
+    title = f"{name}, {pattern.block_size}/{head_size}"
+    return Case(title, pattern.seq_len, replace(workload, head_size=head_size), pattern)
+
+
+def _model_cases(workload: Workload, seq_len: int) -> list[Case]:
+    """The attention layers of real models, with their own numbers of heads."""
+
+    def windowed(model: str, keys: int, heads: int, key_heads: int, head_size: int) -> Case:
+        rules = [Window(unit="tokens", radius=keys - 1)]
+        pattern = Pattern(seq_len=seq_len, block_size=min(128, keys // 2), causal=True, rules=rules)
+        name = f"{model} (window of {keys:,}; {heads} heads on {key_heads})"
+        return _case(name, pattern, replace(workload, heads=heads, key_heads=key_heads), head_size)
+
+    dense = Pattern(seq_len=seq_len // 2, block_size=128, causal=True, rules=[Dense()])
+    return [
+        windowed("gpt-oss", 128, 64, 8, 64),
+        windowed("Mistral", 4096, 32, 8, 128),
+        windowed("Gemma", 1024, 16, 8, 256),
+        _case(
+            f"Dense causal ({dense.seq_len:,} tokens; 32 heads)",
+            dense,
+            replace(workload, heads=32, key_heads=None),
+            64,
+        ),
+    ]
+
+
+def small_block_cases(workload: Workload, seq_len: int = SUITE_TOKENS) -> list[Case]:
+    """Small blocks with grouped heads. They are reported apart from the suite's mean."""
+    grouped = replace(workload, heads=32, key_heads=8)
+    patterns = [_random_blocks(Pattern(seq_len=seq_len, block_size=size), 0.1) for size in (16, 32)]
+    return [_case("Random 10% (32 heads on 8)", pattern, grouped, 128) for pattern in patterns]
+
+
 def suite_cases(workload: Workload, seq_len: int = SUITE_TOKENS) -> list[Case]:
     def case(name: str, pattern: Pattern, head_size: int) -> Case:
-        title = f"{name}, {pattern.block_size}/{head_size}"
-        return Case(title, seq_len, replace(workload, head_size=head_size), pattern)
+        return _case(name, pattern, workload, head_size)
 
     def named(key: str, size: int) -> Case:
         pattern = preset(key, seq_len, size)
@@ -65,6 +99,7 @@ def suite_cases(workload: Workload, seq_len: int = SUITE_TOKENS) -> list[Case]:
         random(128, 128),
         random(32, 64),
         named("tridiagonal", 64),
+        *_model_cases(workload, seq_len),
     ]
 
 

@@ -1,15 +1,17 @@
 """The suite, the sweeps and the breakdown, each as one job."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 
 from bsviz.bench.machine import best_device, place, random_tensors
 from bsviz.bench.records import Workload
-from bsviz.bench.suite import cases
+from bsviz.bench.suite import cases, fa4_job
+from bsviz.bench.suite.flex_tuning import flex_timings, workers_for
 from bsviz.bench.suite.measuring import ceilings, measure_cases, stamp
-from bsviz.bench.suite.records import OURS, Breakdown, Suite, Sweep
-from bsviz.bench.timing import wall_ms
+from bsviz.bench.suite.records import FA4, FLEX, OURS, Breakdown, Point, Suite, Sweep
+from bsviz.bench.timing import as_call, wall_ms
 from bsviz.compute.attention import attention
 from bsviz.compute.backends import resolve
 from bsviz.compute.runners import runner_for
@@ -67,14 +69,68 @@ def _changed_pattern_ms(case: cases.Case) -> float:
     return max(wall_ms(change_and_run, device) for _ in range(_PATTERN_CHANGES))
 
 
+@dataclass
+class _CompileJob:
+    """Puts one pattern's kernels into Triton's cache on disk, and notes how long that took."""
+
+    pattern: Pattern
+    workloads: list[Workload]
+    _compile_ms: dict[Workload, float] = field(default_factory=dict)
+
+    def prepare(self) -> None:
+        for workload in self.workloads:
+            placed, device = place(self.pattern, workload)
+            function = partial(attention, p=self.pattern, backend=placed.backend)
+            call = as_call(function, random_tensors(self.pattern, placed, device))
+            first, later = wall_ms(call, device), wall_ms(call, device)
+            if placed.backend == "triton":
+                self._compile_ms[workload] = max(0.0, first - later)
+
+    def measure(self) -> dict[Workload, float]:
+        return self._compile_ms
+
+
+def measure_beside_peers(forward: list[cases.Case], flex: bool, report: Report) -> list[Point]:
+    """Gives a point for each case, and then one for each case with the backward pass too."""
+    both = [replace(case, workload=replace(case.workload, backward=True)) for case in forward]
+    jobs = [
+        (case.pattern, case.workload)
+        for case in forward + both
+        if isinstance(case.pattern, Pattern)
+    ]
+    count = len(forward)
+    report(0, "Starting the compilers")
+    with workers_for(jobs) as workers:
+        ours = workers.start(
+            _CompileJob(pattern, [workload, replace(workload, backward=True)])
+            for pattern, workload in jobs[:count]
+        )
+        fa4 = workers.start(fa4_job.Fa4Job(*job) for job in jobs)
+        peers = {FLEX: flex_timings(jobs, jobs, workers, within(report, 0, 0.7))} if flex else {}
+        peers[FA4] = workers.results(fa4, within(report, 0.7, 0.8))
+        compile_times = workers.results(ours, silent)
+    points = measure_cases(forward + both, within(report, 0.8, 1))
+    for at, (point, (_, workload)) in enumerate(zip(points, jobs, strict=True)):
+        for peer, timings in peers.items():
+            point.store(peer, timings[at])
+        compiled = compile_times[at % count]
+        point.compile_ms = None if isinstance(compiled, str) else compiled.get(workload)
+    return points
+
+
 def run_suite(workload: Workload, flex: bool = True, report: Report = silent) -> Suite:
     resolve("triton", best_device(), getattr(torch, workload.dtype), workload.head_size)
-    forward = cases.suite_cases(replace(workload, backward=False))
-    both = cases.suite_cases(replace(workload, backward=True))
-    points = measure_cases(forward + both, within(report, 0, 0.85), flex=flex)
-    scaling = measure_cases(cases.scaling_cases(workload), within(report, 0.85, 1), dense=False)
-    changes = {case.series: _changed_pattern_ms(case) for case in forward}
-    split = len(forward)
+    workload = replace(workload, backward=False)
+    main, small = cases.suite_cases(workload), cases.small_block_cases(workload)
+    points = measure_beside_peers(main + small, flex, within(report, 0, 0.9))
+    forward, both = points[: len(points) // 2], points[len(points) // 2 :]
+    scaling = measure_cases(cases.scaling_cases(workload), within(report, 0.9, 1), dense=False)
     return Suite(
-        stamp(), ceilings(workload.dtype), points[:split], points[split:], scaling, changes
+        stamp(fa4_job.PACKAGE),
+        ceilings(workload.dtype),
+        forward[: len(main)],
+        both[: len(main)],
+        scaling,
+        {case.series: _changed_pattern_ms(case) for case in main},
+        small_blocks=forward[len(main) :] + both[len(main) :],
     )

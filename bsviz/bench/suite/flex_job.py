@@ -54,10 +54,14 @@ class FlexJob:
         pattern, workload, device = self.pattern, self.workload, best_device()
         side = tile_side(pattern.block_size)
         # For small blocks, PyTorch 2.11 rejects its default backward tiles before it reads the
-        # options. Only this mode offers other tiles, which it accepts.
-        mode = "max-autotune-no-cudagraphs" if workload.backward and side < 128 else None
+        # options. Only its autotuner offers tiles that it accepts, and for blocks of 16 only the
+        # exhaustive one.
+        settings: Options = {}
+        if workload.backward and side < 128:
+            settings = {"max_autotune": True, "coordinate_descent_tuning": True}
+            settings["max_autotune_flex_search_space"] = "EXHAUSTIVE" if side < 32 else "DEFAULT"
         # Without fullgraph, a failure would fall back to eager mode, which ignores the block lists.
-        flex: Any = torch.compile(flex_attention, dynamic=False, fullgraph=True, mode=mode)
+        flex: Any = torch.compile(flex_attention, dynamic=False, fullgraph=True, options=settings)
         self._function = partial(
             flex,
             block_mask=fastest_block_mask(pattern, side, device),

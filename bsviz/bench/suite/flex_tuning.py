@@ -21,8 +21,8 @@ _FORWARD = {
     128: "128 64 8 3 0, 128 64 4 3 0, 128 64 4 2 0, 128 64 4 2 1, 128 128 8 2 0, 128 128 8 3 0, "
     "128 128 8 3 1, 64 64 4 3 0, 64 64 4 2 1, 64 64 4 3 1",
     64: "64 64 4 3 0, 64 64 4 2 0, 64 64 4 1 0, 64 64 4 3 1, 64 64 4 2 1",
-    32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 1 4 0, 32 32 1 3 1",
-    16: "16 16 1 3 0, 16 16 1 2 0, 16 16 1 3 1",
+    32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 1 4 0, 32 32 1 3 1, 32 32 4 3 0",
+    16: "16 16 1 3 0, 16 16 1 2 0, 16 16 1 3 1, 16 16 2 3 0",
 }
 # These options are tried with the best tiles. They make assumptions that are false for some
 # patterns. That is safe, because a candidate with a wrong result is not timed.
@@ -31,8 +31,8 @@ _SHORTCUTS = ("fwd_ROWS_GUARANTEED_SAFE", "fwd_PRESCALE_QK", "fwd_BLOCKS_ARE_CON
 _BACKWARD = {
     128: "64 128 8 3 0, 64 64 4 3 0, 64 64 4 2 0, 32 64 4 3 0, 64 64 4 2 1",
     64: "64 64 4 3 0, 64 64 4 2 0, 32 64 4 3 0, 64 64 4 3 1",
-    32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 2 3 1",
-    16: "16 16 1 3 0, 16 16 1 1 0",
+    32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 2 3 1, 32 32 4 2 0",
+    16: "16 16 1 3 0, 16 16 1 1 0, 16 16 2 2 0",
 }
 # The tiles above need too much shared memory beyond head size 128. These lists start with PyTorch's
 # defaults for head size 256, and are for blocks of 128.

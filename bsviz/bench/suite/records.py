@@ -66,12 +66,17 @@ class Point(Timed):
     schedule_ms: float | None = None
     compile_ms: float | None = None
     timings: dict[str, Timing] = field(default_factory=dict)
-    """OURS, FLEX, DENSE for the fastest dense SDPA, and each dense back end under its own name."""
+    """OURS, FLEX, FA4, DENSE for the fastest dense SDPA, and each dense back end under its own name."""
     not_measured: dict[str, str] = field(default_factory=dict)
 
     @property
     def disturbed(self) -> bool:
         return any(timing.disturbed for timing in self.timings.values())
+
+    @property
+    def gain_over_faster_peer(self) -> float | None:
+        """The speedup over the faster of FlexAttention and FlashAttention-4, of those that ran."""
+        return min(filter(None, map(self.speedup, (FLEX, FA4))), default=None)
 
     def beats(self, contender: str, other: str) -> bool:
         return self.timings[contender].beats(self.timings[other])
@@ -160,12 +165,26 @@ class Suite:
     scaling: list[Point]
     changed_pattern_ms: dict[str, float]
     """For each case, the time from a changed spec to a forward result: the slowest of several."""
+    small_blocks: list[Point] = field(default_factory=list)
+    """Small blocks with grouped heads, forward and with backward. They are in no mean."""
+
+    @property
+    def points(self) -> list[Point]:
+        return self.forward + self.forward_and_backward + self.small_blocks + self.scaling
+
+
+def _geometric_mean(gains: list[float | None]) -> float | None:
+    """None unless every case has a gain, because leaving out a case could hide a loss."""
+    known = [gain for gain in gains if gain]
+    return math.prod(known) ** (1 / len(known)) if known and len(known) == len(gains) else None
 
 
 def gain_over_flex(points: list[Point]) -> float | None:
-    """The geometric mean of the speedups over FlexAttention. None unless every case has both times."""
-    gains = [gain for point in points if (gain := point.speedup(FLEX))]
-    return math.prod(gains) ** (1 / len(gains)) if gains and len(gains) == len(points) else None
+    return _geometric_mean([point.speedup(FLEX) for point in points])
+
+
+def gain_over_faster_peer(points: list[Point]) -> float | None:
+    return _geometric_mean([point.gain_over_faster_peer for point in points])
 
 
 @dataclass(frozen=True)

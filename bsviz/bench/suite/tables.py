@@ -9,6 +9,7 @@ from bsviz.bench.records import DISTURBED
 from bsviz.bench.suite.cases import SWEEPS
 from bsviz.bench.suite.records import (
     DENSE,
+    FA4,
     FLEX,
     OURS,
     Breakdown,
@@ -16,11 +17,17 @@ from bsviz.bench.suite.records import (
     Suite,
     Sweep,
     Timed,
+    gain_over_faster_peer,
     gain_over_flex,
 )
 
 Rows = list[dict[str, str]]
-CONTENDER_TITLES = {OURS: "bsviz", DENSE: "Dense SDPA", FLEX: "FlexAttention"}
+CONTENDER_TITLES = {
+    OURS: "bsviz",
+    DENSE: "Dense SDPA",
+    FLEX: "FlexAttention",
+    FA4: "FlashAttention-4",
+}
 _NONE = "–"
 
 
@@ -55,27 +62,58 @@ def _peak_mib(point: Point, contender: str) -> str:
     return _NONE if size is None else f"{size / 2**20:,.0f}"
 
 
-def mean_gain(points: list[Point]) -> str:
-    """The mean speedup over FlexAttention. It has an extra digit, as it is compared with a target."""
-    gain = gain_over_flex(points)
+def mean_gain(gain: float | None) -> str:
+    """A mean speedup has an extra digit, as it is compared with a target."""
     return _NONE if gain is None else f"{gain:.3f}×"
 
 
+def has_fa4(points: list[Point]) -> bool:
+    return any(FA4 in point.timings for point in points)
+
+
 def _times(points: list[Point]) -> Rows:
+    columns = {
+        "bsviz": OURS,
+        "Flex": FLEX,
+        "FA4": FA4,
+        "cuDNN": "SDPA cuDNN",
+        "Flash": "SDPA flash",
+    }
     rows = []
     for point in points:
-        columns = {"bsviz": OURS, "Flex": FLEX, "cuDNN": "SDPA cuDNN", "Flash": "SDPA flash"}
         row = {"Case, block/head size": point.series}
         row |= {title: with_spread(point, contender) for title, contender in columns.items()}
         row |= {
+            "Over the faster peer": as_ratio(point.gain_over_faster_peer),
             "Over Flex": as_ratio(point.speedup(FLEX)),
             "Over dense": as_ratio(point.speedup(DENSE)),
         }
         if not point.workload.backward:
             row["TFLOP/s"] = f"{point.forward_tflops:.0f}" if point.forward_tflops else _NONE
         rows.append(row)
-    mean = {"Case, block/head size": "Geometric mean", "Over Flex": mean_gain(points)}
-    return [*rows, dict.fromkeys(rows[0], "") | mean]
+    mean = {
+        "Case, block/head size": "Geometric mean",
+        "Over the faster peer": mean_gain(gain_over_faster_peer(points)),
+        "Over Flex": mean_gain(gain_over_flex(points)),
+    }
+    rows.append(dict.fromkeys(rows[0], "") | mean)
+    unused = () if has_fa4(points) else ("FA4", "Over the faster peer")
+    return [{title: cell for title, cell in row.items() if title not in unused} for row in rows]
+
+
+def _small_blocks(points: list[Point]) -> Rows:
+    peers = {"Flex": FLEX} | ({"FA4": FA4} if has_fa4(points) else {})
+    return [
+        {
+            "Case, block/head size": point.series,
+            "Pass": "with backward" if point.workload.backward else "forward",
+            "bsviz": with_spread(point, OURS),
+            **{title: with_spread(point, peer) for title, peer in peers.items()},
+            "Over Flex": as_ratio(point.speedup(FLEX)),
+            "Over dense": as_ratio(point.speedup(DENSE)),
+        }
+        for point in points
+    ]
 
 
 def _overheads(suite: Suite) -> Rows:
@@ -104,12 +142,29 @@ def _scaling(points: list[Point]) -> Rows:
 
 
 def suite_tables(suite: Suite) -> dict[str, Rows]:
-    return {
+    tables = {
         "Forward, ms": _times(suite.forward),
         "Forward and backward, ms": _times(suite.forward_and_backward),
+        "Small blocks with grouped heads, ms": _small_blocks(suite.small_blocks),
         "Forward overheads in ms; peak memory forward / with backward": _overheads(suite),
         "Growth with length, ms (peak MiB)": _scaling(suite.scaling),
     }
+    return {title: rows for title, rows in tables.items() if rows}
+
+
+def suite_gaps(suite: Suite) -> list[str]:
+    """A sentence for each reason that times are missing, with the cases that it applies to."""
+    missing: dict[tuple[str, str], list[str]] = {}
+    for point in suite.points:
+        passes = "with backward" if point.workload.backward else "forward"
+        for gap in point.not_measured.items():
+            missing.setdefault(gap, []).append(f"{point.series}, {passes}")
+    every_case = len(suite.points) - len(suite.scaling)
+    return [
+        f"{CONTENDER_TITLES[contender]} was not measured"
+        f"{'' if len(places) == every_case else ' on ' + '; '.join(places)}: {reason}"
+        for (contender, reason), places in missing.items()
+    ]
 
 
 def x_label(kind: str, x: float) -> str:

@@ -2,10 +2,10 @@
 
 from bsviz import wording
 from bsviz.bench.suite.loops.cases import KINDS
-from bsviz.bench.suite.records import DENSE, FLEX, NSA, OURS, SLICED, VARLEN, Loop, LoopPoint, Loops
+from bsviz.bench.suite.records import NSA, OURS, SLICED, VARLEN, Loop, LoopPoint, Loops
 from bsviz.bench.suite.tables import CONTENDER_TITLES, Rows, as_ratio, in_ms, with_spread
 
-_TITLES = {each: CONTENDER_TITLES[each] for each in (OURS, DENSE, FLEX)} | {
+_TITLES = CONTENDER_TITLES | {
     NSA: "fla's NSA",
     VARLEN: "varlen_attn",
     SLICED: "SDPA on the window's keys",
