@@ -4,9 +4,14 @@ import streamlit as st
 
 from bsviz import wording
 from bsviz.analysis.pooling import cell_size
+from bsviz.bench import summaries
+from bsviz.bench.records import DISTURBED
 from bsviz.charts import quality as charts
+from bsviz.jobs import torch_jobs
+from bsviz.pattern import Pattern
 from bsviz.quality import adaptive
 from bsviz.quality.adaptive import MOST_CELLS, Comparison, Outcome
+from bsviz.quality.selection import Budget, ChoiceCost
 from bsviz.ui import widgets
 from bsviz.ui.components import downloads, model_inputs, small_pattern
 from bsviz.ui.shell import main
@@ -49,12 +54,13 @@ def _scores(found: Comparison) -> None:
     own = f", but yours has {own_blocks:,}" if own_blocks != budget else ""
     st.caption(
         "Blue is chosen from the content, green with hindsight, and grey is fixed. Each has "
-        f"{wording.counted(budget, 'active block')}{own}; the cost of choosing them is not "
-        "counted. *Mass kept* is the share of dense attention's weights on allowed pairs. "
+        f"{wording.counted(budget, 'active block')}{own}. The cost of choosing is measured "
+        "further below. *Mass kept* is the share of dense attention's weights on allowed pairs. "
         "*Operator change* is how far the output moves, relative to its size; less is better."
     )
     st.caption(
-        "*Top-k* scores each block by its mean query and mean key, and keeps a row's best. *LSH* "
+        "*Top-k* scores each block by its mean query and mean key, and keeps a row's best. Under "
+        "causality only the block's first query scores, so that no later token helps to choose. *LSH* "
         "(locality-sensitive hashing) groups tokens by the nearest of some random directions, and "
         "*k-means* by the nearest of some fitted centres; both then sort the tokens by group."
     )
@@ -85,7 +91,7 @@ def _one(chosen: Outcome) -> None:
         )
         st.caption(
             "These are analogues. MoBA chooses for each query token; here a query block chooses "
-            "as one, so a query's choice depends on later ones in its block. The Reformer and the "
+            "as one. The Reformer and the "
             "Routing Transformer are trained for their grouping; here it is done afterwards, on "
             "the whole text."
         )
@@ -97,6 +103,49 @@ def show_result(found: Comparison) -> None:
     _scores(found)
     by_name = {each.name: each for each in found.outcomes}
     _one(by_name[settings.select("Look at", "method", list(by_name), width=460)])
+
+
+def _cost(cost: ChoiceCost) -> None:
+    budget, choosing = cost.budget, cost.choosing.median_ms
+    widgets.plot(charts.choice_cost_bars(cost), "choice_cost")
+    if cost.choosing.disturbed:
+        st.warning(DISTURBED)
+    else:
+        st.markdown(
+            f"Choosing takes **{wording.percent(choosing / cost.total_ms)}** of the two calls' time. "
+            f"Together they run at **{wording.ratio(cost.dense.median_ms / cost.total_ms)}** the "
+            "speed of dense attention."
+        )
+    st.caption(
+        f"Measured on {widgets.plain(cost.device)}, with random Q, K and V of "
+        f"{wording.counted(budget.seq_len, 'token')}, in blocks of {budget.block_size:,}, "
+        f"{'causal' if budget.causal else 'bidirectional'}, and up to "
+        f"{wording.counted(budget.per_row, 'block')} per row. {summaries.workload(cost.workload)}."
+    )
+
+
+def show_cost(pattern: Pattern, per_row: int, causal: bool) -> None:
+    """The times are for the pattern's own length, since the shortened one would be all overhead."""
+    st.subheader("What does choosing cost?", anchor=False)
+    words, result = st.columns([2, 3], gap="large")
+    budget = Budget(pattern.seq_len, pattern.block_size, causal, per_row)
+    run = button_jobs.run("choice_cost", torch_jobs.measure_choice_cost, budget)
+    with words:
+        st.markdown(
+            "Top-k is two calls. `bsviz.top_blocks` scores every pair of blocks, so its work still "
+            "grows with the square of the length. `bsviz.selected_attention` reads only the chosen "
+            "blocks, so its work grows with the length."
+        )
+        if st.button("Measure both", icon=":material/timer:", key="measure_choice"):
+            run.start()
+    with result:
+        if found := run.latest():
+            _cost(found.result)
+            if found.result.budget.seq_len < found.source.seq_len:
+                st.caption(
+                    f"The pattern has {found.source.seq_len:,} tokens, but dense attention of that "
+                    "length would take too long to time here."
+                )
 
 
 PASSAGES, SHUFFLED, MODEL = SOURCES = ["Topics in passages", "Topics shuffled", "A model's head"]
@@ -123,6 +172,7 @@ if source != MODEL:
     with length_note:
         small_pattern.caption(pattern, small)
     show_result(page_jobs.result(adaptive.on_clusters, small, per_row, seed, source == PASSAGES))
+    show_cost(pattern, per_row, pattern.causal)
     st.stop()
 
 queue = model_inputs.queue()
@@ -143,6 +193,7 @@ with length_note:
     model_inputs.length_caption(pattern, small, crop)
 if found:
     show_result(found.result)
+    show_cost(pattern, per_row, causal=True)
 else:
     st.info(
         "Press **Run** to take Q and K from that head as the model reads the text. The first run "

@@ -167,6 +167,10 @@ def show_corner(lab: Lab, decoding: Decoding) -> None:
         "corner. The bug starts it in the **top left** one. Without a cache the two triangles "
         f"are the same, so a test with as many queries as keys passes.\n\n{effect}"
     )
+    text.caption(
+        "bsviz is told where the first query stands, so the triangle lies in the right place:"
+    )
+    text.code(f"bsviz.attention(q, k, v, pattern, query_start={decoding.cached})", wrap_lines=True)
     with picture:
         widgets.plot(quality.decoding_mask(decoding), "corner")
 
@@ -196,6 +200,10 @@ def show_choice(lab: Lab, right: Choice, faulty: Choice) -> None:
         "matches a mean query. That mean must stop at the query itself. The bug takes it over the "
         "query's whole block, so later tokens help to choose. The mask stays causal, and the "
         f"future leaks through the choice.\n\n{effect}"
+    )
+    text.caption(
+        "`bsviz.top_blocks(..., causal=True)` avoids this bug in another way. Where queries share "
+        "one choice, only the first of them scores the blocks."
     )
     if has_choice:
         with picture:

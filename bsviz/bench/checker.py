@@ -205,6 +205,17 @@ class Checker(RowChecker):
         return self._bands
 
 
+def listed_pairs(blocks: Tensor, block_size: int, query_block: int, causal: bool) -> Allows:
+    """The pairs in `blocks`, which is [batch, key heads, lists, slots]."""
+
+    def allows(sample: int, key_head: int, rows: Tensor, keys: Tensor) -> Tensor:
+        listed = blocks[sample, key_head, rows // query_block]
+        is_listed = (listed == (keys // block_size)[:, None]).any(2)
+        return is_listed & (keys <= rows) if causal else is_listed
+
+    return allows
+
+
 class FormulaChecker(RowChecker):
     """Checks attention over the pairs that a function allows, on `QUICK_ROWS` rows."""
 

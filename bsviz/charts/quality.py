@@ -15,6 +15,7 @@ from bsviz.quality.adaptive import ORACLE, Outcome
 from bsviz.quality.block_choice import Choice
 from bsviz.quality.mistakes import Decoding, Lab
 from bsviz.quality.records import TOY_CLASSES, Accuracy, Floats, Quality, Training
+from bsviz.quality.selection import ChoiceCost
 
 SMOOTHED_TOKENS = 32
 _DENSE, _SPARSE = {"color": style.GREY, "width": 5}, {"color": style.BLUE, "width": 2}
@@ -200,6 +201,16 @@ def mass_bars(shares: dict[str, float]) -> Chart:
 def method_label(outcome: Outcome) -> str:
     """The name without its explanation."""
     return re.split(r"[,(]", outcome.name)[0].strip()
+
+
+def choice_cost_bars(cost: ChoiceCost) -> Chart:
+    times = {
+        "Choosing the blocks": cost.choosing.median_ms,
+        "Attending them": cost.attending.median_ms,
+        "Dense attention": cost.dense.median_ms,
+    }
+    texts = [wording.milliseconds(time) for time in times.values()]
+    return bars(times, texts, [style.ORANGE, style.BLUE, style.GREY], "Median time (ms)", 220)
 
 
 def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:

@@ -9,6 +9,7 @@ from bsviz.bench.suite.records import Breakdown, Sweep
 from bsviz.pattern import Pattern, Stack
 from bsviz.progress import Report, silent
 from bsviz.quality.records import Quality, Training
+from bsviz.quality.selection import Budget, ChoiceCost
 
 
 def describe_machine(report: Report = silent) -> Machine:
@@ -43,6 +44,12 @@ def train(pattern: Pattern, task: str, layers: int, seed: int, report: Report = 
     from bsviz.quality import training
 
     return training.train(pattern, task, layers, seed, report)
+
+
+def measure_choice_cost(budget: Budget, report: Report = silent) -> ChoiceCost:
+    from bsviz.quality import top_k
+
+    return top_k.measure_cost(budget, report)
 
 
 def measure_quality(

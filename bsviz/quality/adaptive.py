@@ -86,16 +86,20 @@ def compare(
     `inputs` is one head's scaled q, k and v, each [tokens, head size]. `user_pattern` sets the
     length and block size. If its causality matches, it is scored too, without the budget.
     """
+    # The web server imports this module, and must not load torch.
+    from bsviz.quality.top_k import choose_and_attend
+
     queries, keys, values = inputs
     budget = Budget(user_pattern.seq_len, user_pattern.block_size, causal, per_row)
     rng = np.random.default_rng(seed)
     scores, size, index = queries @ keys.T, user_pattern.block_size, positions(budget.blocks)
     dense = _masked_softmax(scores, budget.dense)
+    dense_output = dense @ values
     points, groups = selection.directions(queries, keys), max(2, round(budget.blocks / per_row))
+    top_blocks, top_output = choose_and_attend(inputs, budget)
+    top_k = selection.of_blocks(selection.TOP_K, top_blocks, budget)
     adaptive = [
-        selection.by_priority(
-            selection.TOP_K, selection.pooled_scores(queries, keys, size), budget
-        ),
+        top_k,
         *(
             selection.by_groups(name, group(points, groups, rng), budget)
             for name, group in selection.GROUPINGS.items()
@@ -124,9 +128,8 @@ def compare(
             plain = Pattern.from_mask(mask, size, unit="tokens", causal=causal).replace(
                 name=pattern.name
             )
-        change = np.linalg.norm((_masked_softmax(scores, mask) - dense) @ values) / np.linalg.norm(
-            dense @ values
-        )
+        output = top_output if chosen is top_k else _masked_softmax(scores, mask) @ values
+        change = np.linalg.norm(output - dense_output) / np.linalg.norm(dense_output)
         allowed, possible = (
             pool(np.add, each[order], cell, np.float32) for each in (mask, budget.dense)
         )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsviz.analysis.pooling import pool
+from bsviz.bench.records import Timing, Workload
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, Mask, positions
 from bsviz.quality.records import Floats
@@ -42,6 +43,22 @@ class Budget:
     @property
     def dense(self) -> Mask:
         return np.tri(self.seq_len, k=0 if self.causal else self.seq_len, dtype=bool)
+
+
+@dataclass(frozen=True)
+class ChoiceCost:
+    """The forward times of the top-k method's two calls, and of dense attention."""
+
+    budget: Budget
+    workload: Workload
+    device: str
+    choosing: Timing
+    attending: Timing
+    dense: Timing
+
+    @property
+    def total_ms(self) -> float:
+        return self.choosing.median_ms + self.attending.median_ms
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +94,11 @@ def _choose(priority: Floats, possible: Mask, total: int) -> Mask:
 def by_priority(name: str, priority: Floats, budget: Budget) -> Selection:
     """Keeps each row's blocks with the highest `priority`, which is [blocks, blocks]."""
     chosen = _choose(priority, pool(np.logical_or, budget.dense, budget.block_size), budget.total)
+    return of_blocks(name, chosen, budget)
+
+
+def of_blocks(name: str, chosen: Mask, budget: Budget) -> Selection:
+    """`chosen` is [blocks, blocks]."""
     pattern = Pattern.from_mask(
         chosen, budget.block_size, seq_len=budget.seq_len, causal=budget.causal
     )
@@ -96,15 +118,6 @@ def by_groups(name: str, groups: Indices, budget: Budget) -> Selection:
     block = positions(budget.seq_len) // size
     pattern = Pattern.from_mask(chosen[block[:, None], block] & dense, size, unit="tokens")
     return Selection(pattern.replace(name=name, metadata={"token_order": order.tolist()}), order)
-
-
-def pooled_scores(queries: Floats, keys: Floats, block_size: int) -> Floats:
-    """The [blocks, blocks] scores of mean-pooled queries and keys, which are [tokens, head size]."""
-    starts = np.arange(0, len(keys), block_size)
-    lengths = np.diff(starts, append=len(keys))[:, None]
-    query_means, key_means = (np.add.reduceat(rows, starts) / lengths for rows in (queries, keys))
-    scores: Floats = query_means @ key_means.T
-    return scores
 
 
 def directions(queries: Floats, keys: Floats) -> Floats:

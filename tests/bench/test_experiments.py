@@ -108,7 +108,7 @@ def test_a_point_that_cannot_be_made_is_marked_and_the_name_stays_text(monkeypat
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch, capsys):
-    monkeypatch.setattr(blockwise, "forward", lambda plan, options, q, k, v: (v,))
+    monkeypatch.setattr(blockwise, "forward", lambda plan, options, q, k, v: (v, None))
     monkeypatch.setattr(cases, "LENGTHS", (64,))
     arguments = ["bench", "dense", "--seq-len", "64", "--backend", "torch"]
     assert main(arguments) == main([*arguments, "--sweep", "length"]) == 1

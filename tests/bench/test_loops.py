@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from bsviz.bench.baselines import NotMeasuredError
+from bsviz.bench.checker import listed_pairs
 from bsviz.bench.machine import seeded_tensors
 from bsviz.bench.records import MISMATCH, Timing
 from bsviz.bench.suite import recording, workers
 from bsviz.bench.suite.loops import cases, choosing, decoding, host_time, measuring, tables
-from bsviz.bench.suite.loops.method import listed_pairs
 from bsviz.bench.suite.records import (
     DENSE,
     FLEX,

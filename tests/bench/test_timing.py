@@ -133,4 +133,4 @@ def test_a_winner_is_named_only_if_the_timing_was_undisturbed(monkeypatch, distu
     loss = "**Dense attention is faster here,** by 8.55×."
     assert summaries.verdict(timed) == (None if disturbed else loss)
     assert (summaries.speedups(timed, "–")["Speedup over dense"] == "disturbed") == disturbed
-    assert (DISTURBED in summaries.gaps(timed)) == disturbed
+    assert (DISTURBED in " ".join(summaries.gaps(timed))) == disturbed

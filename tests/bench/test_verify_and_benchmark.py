@@ -74,7 +74,9 @@ def test_verify_and_time_checks_as_much_as_verify_does():
 
 
 def test_a_wrong_back_end_is_not_timed(monkeypatch):
-    monkeypatch.setattr(blockwise, "forward", lambda plan, options, q, k, v: (v.clone(),))
+    monkeypatch.setattr(
+        blockwise, "forward", lambda plan, options, q, k, v: (v.clone(), v[..., 0].clone())
+    )
     pattern = make(64, 16, window(0))
     result = run_verify_and_time(pattern, SMALL)
     assert not result.verification.ok

@@ -103,6 +103,14 @@ def test_a_pattern_of_two_blocks_is_called_dense():
     assert "The pattern is dense at this length" in page_text(visit(app, "train"))
 
 
+def test_the_cost_of_choosing_is_measured_at_the_pattern_s_own_size_and_goes_stale():
+    app = open_app("adaptive", make(1024, 32, window(1), causal=True))
+    text = page_text(checked(app.button(key="measure_choice").click().run()))
+    assert "1,024 tokens, in blocks of 32, causal, and up to 4 blocks per row" in text
+    assert "Stale" not in text
+    assert "Stale" in page_text(control(app, "per_row").set_value(5).run())
+
+
 def test_an_adaptive_pattern_becomes_the_visitor_s_own():
     app = open_app("adaptive")
     control(app, "method").select_index(2).run()

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import bsviz
-from bsviz.quality import adaptive, selection
+from bsviz.quality import adaptive, selection, top_k
 from specs import make, window
 
 
@@ -38,6 +38,27 @@ def test_each_method_wins_where_it_should():
     passages, shuffled = mass(True), mass(False)
     assert passages["best"] >= passages["top-k"] > passages["window"] + 0.1
     assert shuffled["k-means"] > shuffled["lsh"] > shuffled["window"]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_top_k_keeps_the_own_block_and_those_with_the_best_mean_key(causal):
+    q, k, _ = (each.reshape(12, 8, -1) for each in adaptive.clustered_inputs(96, True, 0))
+    scores = (q[:, 0] if causal else q.mean(1)) @ k.mean(1).T + 1e9 * np.eye(12)
+    possible = np.tri(12, k=0 if causal else 12, dtype=bool)
+    ranks = np.where(possible, -scores, np.inf).argsort().argsort()
+    found = adaptive.on_clusters(make(96, 8, causal=causal), 3, 0, True).outcomes[0]
+    assert np.array_equal(found.selection.pattern.block_mask(), (ranks < 3) & possible)
+
+
+def test_the_cost_is_measured_at_a_limited_length_and_only_for_a_right_result(monkeypatch):
+    monkeypatch.setattr(top_k, "_MAX_TIMED_TOKENS", {"cpu": 100, "cuda": 100})
+    budget = selection.Budget(10**6, 128, True, 2)
+    cost = top_k.measure_cost(budget)
+    assert cost.budget == selection.Budget(100, 128, True, 2)
+    assert (cost.choosing.name, cost.attending.name) == ("top_blocks", "selected_attention")
+    monkeypatch.setattr(top_k, "selected_attention", lambda q, k, v, *rest, **options: v)
+    with pytest.raises(bsviz.PatternError, match="did not match"):
+        top_k.measure_cost(budget)
 
 
 def test_the_fixed_patterns_match_their_names():

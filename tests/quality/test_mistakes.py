@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -178,6 +180,26 @@ def test_the_wrong_corner_is_what_pytorch_s_is_causal_gives_for_few_queries():
     assert outputs[12:] == pytest.approx(top_left[:, 0].tolist())
     assert lab.wrong_rows == [12, 13, 14, 15, 16]
     assert (lab.decoding.faulty[1].sum(), lab.decoding.right[1].sum()) == (2, 14)
+
+
+def test_the_right_decoding_step_and_the_right_choice_are_the_library_s():
+    def right_outputs(inputs):
+        return [row.output for row in attend(WIDE, inputs)]
+
+    inputs = mistakes._inputs(WIDE)
+    arrays = inputs.queries, inputs.keys[:17], inputs.values[:17, None]
+    q, k, v = (torch.tensor(each)[None, None] for each in arrays)
+    decoded = bsviz.attention(q[:, :, inputs.cached :], k, v, WIDE, query_start=inputs.cached)
+    assert decoded.flatten().tolist() == pytest.approx(right_outputs(inputs)[inputs.cached :])
+
+    choices = [mistakes._choices(WIDE, inputs, query)[0].best for query in range(17)]
+    blocks = torch.tensor(
+        [[[[at // 3, -1 if best is None else best] for at, best in enumerate(choices)]]]
+    )
+    chosen = bsviz.selected_attention(q, k, v, blocks, 3, query_block=1, causal=True)
+    assert chosen.flatten().tolist() == pytest.approx(
+        right_outputs(replace(inputs, chooses_blocks=True))
+    )
 
 
 def test_a_pooled_query_leaks_although_it_reads_no_later_key():

@@ -55,9 +55,14 @@ def run_experiment(
     return run_sweep(pattern, name, workload, flex, report)
 
 
+def _pattern_of(case: cases.Case) -> Pattern:
+    """Only a sweep has cases that cannot be built."""
+    assert isinstance(case.pattern, Pattern)
+    return case.pattern
+
+
 def _changed_pattern_ms(case: cases.Case) -> float:
-    pattern, device = case.pattern, best_device()
-    assert isinstance(pattern, Pattern)
+    pattern, device = _pattern_of(case), best_device()
     q, k, v, _ = random_tensors(pattern, case.workload, device)
     columns = iter(range(2, 2 + _PATTERN_CHANGES))
 
@@ -93,11 +98,7 @@ class _CompileJob:
 def measure_beside_peers(forward: list[cases.Case], flex: bool, report: Report) -> list[Point]:
     """Gives a point for each case, and then one for each case with the backward pass too."""
     both = [replace(case, workload=replace(case.workload, backward=True)) for case in forward]
-    jobs = [
-        (case.pattern, case.workload)
-        for case in forward + both
-        if isinstance(case.pattern, Pattern)
-    ]
+    jobs = [(_pattern_of(case), case.workload) for case in forward + both]
     count = len(forward)
     report(0, "Starting the compilers")
     with workers_for(jobs) as workers:

@@ -9,9 +9,9 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.functional import pad
 
 from bsviz.bench.baselines import NotMeasuredError
-from bsviz.bench.checker import Allows
+from bsviz.bench.checker import Allows, listed_pairs
 from bsviz.bench.suite.flex_job import Options, backward_tiles, flex_name, forward_tiles
-from bsviz.bench.suite.loops.method import Method, listed_pairs
+from bsviz.bench.suite.loops.method import Method
 from bsviz.bench.suite.records import Loop
 from bsviz.compute.selected import selected_attention
 from bsviz.compute.top_blocks import top_blocks

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from bsviz.bench.checker import Allows
-from bsviz.bench.suite.loops.method import Method, listed_pairs, on_each_backend
+from bsviz.bench.checker import Allows, listed_pairs
+from bsviz.bench.suite.loops.method import Method, on_each_backend
 from bsviz.bench.suite.records import Loop
 from bsviz.compute.attention import attention
 from bsviz.compute.selected import selected_attention

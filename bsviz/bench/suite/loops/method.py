@@ -34,17 +34,6 @@ def on_each_backend(method: Method, q: Tensor, k: Tensor) -> list[Method]:
     ]
 
 
-def listed_pairs(blocks: Tensor, block_size: int, query_block: int, causal: bool) -> Allows:
-    """The pairs in `blocks`, which is [batch, key heads, lists, slots]."""
-
-    def allows(sample: int, key_head: int, rows: Tensor, keys: Tensor) -> Tensor:
-        listed = blocks[sample, key_head, rows // query_block]
-        is_listed = (listed == (keys // block_size)[:, None]).any(2)
-        return is_listed & (keys <= rows) if causal else is_listed
-
-    return allows
-
-
 def dense_causal(loop: Loop, q: Tensor, k: Tensor) -> list[Method]:
     step = partial(scaled_dot_product_attention, is_causal=True, enable_gqa=q.shape[1] > k.shape[1])
     return on_each_backend(Method("", [step], lambda _, __, rows, keys: keys <= rows), q, k)

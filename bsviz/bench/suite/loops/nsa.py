@@ -9,9 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from bsviz.bench.baselines import NotMeasuredError
+from bsviz.bench.checker import listed_pairs
 from bsviz.bench.machine import best_device, seeded_tensors
 from bsviz.bench.suite.loops.choosing import choose
-from bsviz.bench.suite.loops.method import Method, listed_pairs
+from bsviz.bench.suite.loops.method import Method
 from bsviz.bench.suite.records import Loop
 from bsviz.bench.timing import as_call
 
