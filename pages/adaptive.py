@@ -54,8 +54,8 @@ def _scores(found: Comparison) -> None:
     own = f", but yours has {own_blocks:,}" if own_blocks != budget else ""
     st.caption(
         "Blue is chosen from the content, green with hindsight, and grey is fixed. Each has "
-        f"{wording.counted(budget, 'active block')}{own}. The cost of choosing is measured "
-        "further below. *Mass kept* is the share of dense attention's weights on allowed pairs. "
+        f"{wording.counted(budget, 'active block')}{own}. These bars do not count the cost "
+        "of choosing. *Mass kept* is the share of dense attention's weights on allowed pairs. "
         "*Operator change* is how far the output moves, relative to its size; less is better."
     )
     st.caption(

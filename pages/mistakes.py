@@ -170,7 +170,9 @@ def show_corner(lab: Lab, decoding: Decoding) -> None:
     text.caption(
         "bsviz is told where the first query stands, so the triangle lies in the right place:"
     )
-    text.code(f"bsviz.attention(q, k, v, pattern, query_start={decoding.cached})", wrap_lines=True)
+    text.code(
+        f"bsviz.attention(new_q, k, v, pattern, query_start={decoding.cached})", wrap_lines=True
+    )
     with picture:
         widgets.plot(quality.decoding_mask(decoding), "corner")
 

@@ -80,7 +80,7 @@ def test_verify_runs_the_triton_kernel_when_it_can(run):
 
 
 def test_a_mismatch_exits_with_1_and_json_without_nan(run, monkeypatch):
-    monkeypatch.setattr(blockwise, "forward", lambda plan, options, q, k, v: (q * torch.nan,))
+    monkeypatch.setattr(blockwise, "forward", lambda plan, options, q, k, v: (q * torch.nan, None))
     status, out, err = run("verify", "diagonal", "--seq-len", 64, "--backend", "torch", "--json")
     assert status == 1
     assert "NaN" not in out
