@@ -121,6 +121,18 @@ def test_the_table_gives_the_share_of_bandwidth_and_shows_a_loss():
     assert (row["Share of bandwidth"], row["Speedup"]) == ("25.0%", "0.50×")
 
 
+def test_a_recording_from_before_the_loops_still_opens(tmp_path):
+    def without_newer_keys(fields):
+        newer = ("loops", "small_blocks", "key_heads")
+        return {name: value for name, value in fields.items() if name not in newer}
+
+    old = json.loads(recording.SHIPPED_PATH.read_bytes(), object_hook=without_newer_keys)
+    (tmp_path / "old.json").write_text(json.dumps(old))
+    opened = recording.read(tmp_path / "old.json")
+    assert (opened.loops, opened.suite.small_blocks) == (None, [])
+    assert opened.suite.forward[0] == recording.shipped().suite.forward[0]
+
+
 def test_the_loops_need_a_gpu_and_refuse_sizes(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert main(["bench", "--loops"]) == 3
