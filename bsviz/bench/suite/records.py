@@ -12,6 +12,7 @@ from bsviz.bench.records import DTYPE_BYTES, Timing, Workload
 from bsviz.compute.execution import Execution
 
 OURS, DENSE, FLEX = "bsviz", "dense", "flex"
+FA4, NSA, VARLEN, SLICED = "fa4", "nsa", "varlen", "sliced"
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,28 @@ class Stamp:
         return f"{self.device}{threads}, {self.date}, {versions}"
 
 
+class Timed:
+    """A record with a timing for each contender, or the reason that it has none."""
+
+    timings: dict[str, Timing]
+    not_measured: dict[str, str]
+
+    def store(self, contender: str, found: Timing | str) -> None:
+        if isinstance(found, str):
+            self.not_measured[contender] = found
+        else:
+            self.timings[contender] = found
+
+    def median(self, contender: str) -> float | None:
+        return self.timings[contender].median_ms if contender in self.timings else None
+
+    def speedup(self, over: str, contender: str = OURS) -> float | None:
+        theirs, ours = self.median(over), self.median(contender)
+        return theirs / ours if theirs and ours else None
+
+
 @dataclass
-class Point:
+class Point(Timed):
     """One pattern on one workload. Every timing in it passed a check against the reference."""
 
     series: str
@@ -45,19 +66,17 @@ class Point:
     schedule_ms: float | None = None
     compile_ms: float | None = None
     timings: dict[str, Timing] = field(default_factory=dict)
-    """OURS, FLEX, DENSE for the fastest dense SDPA, and each dense back end under its own name."""
+    """OURS, FLEX, FA4, DENSE for the fastest dense SDPA, and each dense back end under its own name."""
     not_measured: dict[str, str] = field(default_factory=dict)
 
     @property
     def disturbed(self) -> bool:
         return any(timing.disturbed for timing in self.timings.values())
 
-    def median(self, contender: str) -> float | None:
-        return self.timings[contender].median_ms if contender in self.timings else None
-
-    def speedup(self, over: str, contender: str = OURS) -> float | None:
-        theirs, ours = self.median(over), self.median(contender)
-        return theirs / ours if theirs and ours else None
+    @property
+    def gain_over_faster_peer(self) -> float | None:
+        """The speedup over the faster of FlexAttention and FlashAttention-4, of those that ran."""
+        return min(filter(None, map(self.speedup, (FLEX, FA4))), default=None)
 
     def beats(self, contender: str, other: str) -> bool:
         return self.timings[contender].beats(self.timings[other])
@@ -146,12 +165,64 @@ class Suite:
     scaling: list[Point]
     changed_pattern_ms: dict[str, float]
     """For each case, the time from a changed spec to a forward result: the slowest of several."""
+    small_blocks: list[Point] = field(default_factory=list)
+    """Small blocks with grouped heads, forward and with backward. They are in no mean."""
+
+    @property
+    def points(self) -> list[Point]:
+        return self.forward + self.forward_and_backward + self.small_blocks + self.scaling
+
+
+def _geometric_mean(gains: list[float | None]) -> float | None:
+    """None unless every case has a gain, because leaving out a case could hide a loss."""
+    known = [gain for gain in gains if gain]
+    return math.prod(known) ** (1 / len(known)) if known and len(known) == len(gains) else None
 
 
 def gain_over_flex(points: list[Point]) -> float | None:
-    """The geometric mean of the speedups over FlexAttention. None unless every case has both times."""
-    gains = [gain for point in points if (gain := point.speedup(FLEX))]
-    return math.prod(gains) ** (1 / len(gains)) if gains and len(gains) == len(points) else None
+    return _geometric_mean([point.speedup(FLEX) for point in points])
+
+
+def gain_over_faster_peer(points: list[Point]) -> float | None:
+    return _geometric_mean([point.gain_over_faster_peer for point in points])
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One step of a decoding or training loop, and its sizes."""
+
+    kind: str
+    workload: Workload
+    tokens: int
+    block_size: int
+    count: int
+    """The key blocks that each query attends, or the number of packed documents."""
+
+
+@dataclass
+class LoopPoint(Timed):
+    """Every timing in it is for one step, and passed a check against the reference."""
+
+    loop: Loop
+    host_time: bool
+    """Whether the medians are the time until the call returns, instead of device time."""
+    bytes_read: int | None
+    """In decoding, the size of the keys and values that one step is allowed to attend."""
+    timings: dict[str, Timing] = field(default_factory=dict)
+    not_measured: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Loops:
+    stamp: Stamp
+    ceilings: Ceilings
+    points: list[LoopPoint]
+
+    def bandwidth_share(self, point: LoopPoint) -> float | None:
+        """The bytes that bsviz reads per second, as a share of the card's measured bandwidth."""
+        if not (point.bytes_read and (ours := point.median(OURS))):
+            return None
+        return point.bytes_read / ours / 1e6 / self.ceilings.gigabytes_a_second
 
 
 @dataclass
@@ -161,6 +232,7 @@ class Recording:
     suite: Suite | None = None
     breakdown: Breakdown | None = None
     sweeps: dict[str, Sweep] = field(default_factory=dict)
+    loops: Loops | None = None
 
     def experiment(self, name: str) -> Breakdown | Sweep:
         found = self.breakdown if name == "breakdown" else self.sweeps[name]

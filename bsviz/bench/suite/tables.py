@@ -9,42 +9,52 @@ from bsviz.bench.records import DISTURBED
 from bsviz.bench.suite.cases import SWEEPS
 from bsviz.bench.suite.records import (
     DENSE,
+    FA4,
     FLEX,
     OURS,
     Breakdown,
     Point,
     Suite,
     Sweep,
+    Timed,
+    gain_over_faster_peer,
     gain_over_flex,
 )
 
 Rows = list[dict[str, str]]
-CONTENDER_TITLES = {OURS: "bsviz", DENSE: "Dense SDPA", FLEX: "FlexAttention"}
+CONTENDER_TITLES = {
+    OURS: "bsviz",
+    DENSE: "Dense SDPA",
+    FLEX: "FlexAttention",
+    FA4: "FlashAttention-4",
+}
 _NONE = "–"
 
 
-def _ms(value: float | None) -> str:
+def in_ms(value: float | None) -> str:
     return _NONE if value is None else wording.milliseconds(value).removesuffix(" ms")
 
 
-def _ratio(value: float | None) -> str:
+def as_ratio(value: float | None) -> str:
     return _NONE if value is None else wording.ratio(value)
 
 
 def _speedup(point: Point, over: str) -> str:
     gain = point.speedup(over)
-    return "disturbed" if gain and point.disturbed else _ratio(gain)
+    return "disturbed" if gain and point.disturbed else as_ratio(gain)
 
 
 def _field(point: Point, contender: str, name: str) -> Any:
     return getattr(point.timings.get(contender), name, None)
 
 
-def _with_spread(point: Point, contender: str) -> str:
+def with_spread(point: Timed, contender: str) -> str:
     if contender not in point.timings:
         return "not measured"
     timing = point.timings[contender]
-    return f"{_ms(timing.median_ms)} ±{(timing.high_ms - timing.low_ms) / 2 / timing.median_ms:.1%}"
+    return (
+        f"{in_ms(timing.median_ms)} ±{(timing.high_ms - timing.low_ms) / 2 / timing.median_ms:.1%}"
+    )
 
 
 def _peak_mib(point: Point, contender: str) -> str:
@@ -52,38 +62,69 @@ def _peak_mib(point: Point, contender: str) -> str:
     return _NONE if size is None else f"{size / 2**20:,.0f}"
 
 
-def mean_gain(points: list[Point]) -> str:
-    """The mean speedup over FlexAttention. It has an extra digit, as it is compared with a target."""
-    gain = gain_over_flex(points)
+def mean_gain(gain: float | None) -> str:
+    """A mean speedup has an extra digit, as it is compared with a target."""
     return _NONE if gain is None else f"{gain:.3f}×"
 
 
+def has_fa4(points: list[Point]) -> bool:
+    return any(FA4 in point.timings for point in points)
+
+
 def _times(points: list[Point]) -> Rows:
+    columns = {
+        "bsviz": OURS,
+        "Flex": FLEX,
+        "FA4": FA4,
+        "cuDNN": "SDPA cuDNN",
+        "Flash": "SDPA flash",
+    }
     rows = []
     for point in points:
-        columns = {"bsviz": OURS, "Flex": FLEX, "cuDNN": "SDPA cuDNN", "Flash": "SDPA flash"}
         row = {"Case, block/head size": point.series}
-        row |= {title: _with_spread(point, contender) for title, contender in columns.items()}
+        row |= {title: with_spread(point, contender) for title, contender in columns.items()}
         row |= {
-            "Over Flex": _ratio(point.speedup(FLEX)),
-            "Over dense": _ratio(point.speedup(DENSE)),
+            "Over the faster peer": as_ratio(point.gain_over_faster_peer),
+            "Over Flex": as_ratio(point.speedup(FLEX)),
+            "Over dense": as_ratio(point.speedup(DENSE)),
         }
         if not point.workload.backward:
             row["TFLOP/s"] = f"{point.forward_tflops:.0f}" if point.forward_tflops else _NONE
         rows.append(row)
-    mean = {"Case, block/head size": "Geometric mean", "Over Flex": mean_gain(points)}
-    return [*rows, dict.fromkeys(rows[0], "") | mean]
+    mean = {
+        "Case, block/head size": "Geometric mean",
+        "Over the faster peer": mean_gain(gain_over_faster_peer(points)),
+        "Over Flex": mean_gain(gain_over_flex(points)),
+    }
+    rows.append(dict.fromkeys(rows[0], "") | mean)
+    unused = () if has_fa4(points) else ("FA4", "Over the faster peer")
+    return [{title: cell for title, cell in row.items() if title not in unused} for row in rows]
+
+
+def _small_blocks(points: list[Point]) -> Rows:
+    peers = {"Flex": FLEX} | ({"FA4": FA4} if has_fa4(points) else {})
+    return [
+        {
+            "Case, block/head size": point.series,
+            "Pass": "with backward" if point.workload.backward else "forward",
+            "bsviz": with_spread(point, OURS),
+            **{title: with_spread(point, peer) for title, peer in peers.items()},
+            "Over Flex": as_ratio(point.speedup(FLEX)),
+            "Over dense": as_ratio(point.speedup(DENSE)),
+        }
+        for point in points
+    ]
 
 
 def _overheads(suite: Suite) -> Rows:
     return [
         {
             "Case, block/head size": point.series,
-            "Call": _ms(_field(point, OURS, "call_ms")),
-            "Flex call": _ms(_field(point, FLEX, "call_ms")),
-            "Compile": _ms(point.compile_ms),
-            "Schedule": _ms(point.schedule_ms),
-            "Changed pattern": _ms(suite.changed_pattern_ms[point.series]),
+            "Call": in_ms(_field(point, OURS, "call_ms")),
+            "Flex call": in_ms(_field(point, FLEX, "call_ms")),
+            "Compile": in_ms(point.compile_ms),
+            "Schedule": in_ms(point.schedule_ms),
+            "Changed pattern": in_ms(suite.changed_pattern_ms[point.series]),
             "MiB": f"{_peak_mib(point, OURS)} / {_peak_mib(both, OURS)}",
             "Flex MiB": f"{_peak_mib(point, FLEX)} / {_peak_mib(both, FLEX)}",
         }
@@ -95,18 +136,35 @@ def _scaling(points: list[Point]) -> Rows:
     rows: dict[str, dict[str, str]] = {}
     for point in points:
         title = f"{point.series}, {'with backward' if point.workload.backward else 'forward'}"
-        cell = f"{_ms(point.median(OURS))} ({_peak_mib(point, OURS)})"
+        cell = f"{in_ms(point.median(OURS))} ({_peak_mib(point, OURS)})"
         rows.setdefault(title, {"Tokens": title})[f"{point.x:,.0f}"] = cell
     return list(rows.values())
 
 
 def suite_tables(suite: Suite) -> dict[str, Rows]:
-    return {
+    tables = {
         "Forward, ms": _times(suite.forward),
         "Forward and backward, ms": _times(suite.forward_and_backward),
+        "Small blocks with grouped heads, ms": _small_blocks(suite.small_blocks),
         "Forward overheads in ms; peak memory forward / with backward": _overheads(suite),
         "Growth with length, ms (peak MiB)": _scaling(suite.scaling),
     }
+    return {title: rows for title, rows in tables.items() if rows}
+
+
+def suite_gaps(suite: Suite) -> list[str]:
+    """A sentence for each reason that times are missing, with the cases that it applies to."""
+    missing: dict[tuple[str, str], list[str]] = {}
+    for point in suite.points:
+        passes = "with backward" if point.workload.backward else "forward"
+        for gap in point.not_measured.items():
+            missing.setdefault(gap, []).append(f"{point.series}, {passes}")
+    every_case = len(suite.points) - len(suite.scaling)
+    return [
+        f"{CONTENDER_TITLES[contender]} was not measured"
+        f"{'' if len(places) == every_case else ' on ' + '; '.join(places)}: {reason}"
+        for (contender, reason), places in missing.items()
+    ]
 
 
 def x_label(kind: str, x: float) -> str:
@@ -126,7 +184,7 @@ def sweep_rows(sweep: Sweep) -> Rows:
                 else _NONE
             )
         for contender in (OURS, DENSE, FLEX) if has_flex else (OURS, DENSE):
-            row[f"{CONTENDER_TITLES[contender]}, ms"] = _with_spread(point, contender)
+            row[f"{CONTENDER_TITLES[contender]}, ms"] = with_spread(point, contender)
         row["Over dense"] = _speedup(point, DENSE)
         rows.append(row | ({"Over Flex": _speedup(point, FLEX)} if has_flex else {}))
     return rows
