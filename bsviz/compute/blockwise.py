@@ -113,7 +113,7 @@ def _weights(scaled_query: Tensor, key: Tensor, step: _Step) -> Tensor:
     return weights.masked_fill_(empty, 0) if empty.any() else weights
 
 
-def _can_use_fused_cpu(query: Tensor, key: Tensor, value: Tensor) -> bool:
+def can_use_fused_cpu(query: Tensor, key: Tensor, value: Tensor) -> bool:
     return (
         query.is_cpu
         and query.shape[3] == value.shape[3]
@@ -130,7 +130,7 @@ def forward(
     """See `Backend.forward`."""
     queries, keys, values = (_tiled(tensor, plan.side) for tensor in (query, key, value))
     no_lse = queries.new_zeros(query.shape[:3])
-    if _can_use_fused_cpu(query, key, value):
+    if can_use_fused_cpu(query, key, value):
         outputs = fused_cpu.forward(plan.heads, options.scale, queries, keys, values)
         # A NaN may come from a masked key, which the steps below keep out.
         if not outputs.sum().isnan():

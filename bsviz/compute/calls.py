@@ -9,7 +9,7 @@ from bsviz.compute import runners
 from bsviz.compute.backends import resolve
 from bsviz.compute.runners import AnyRunner, Patterns
 from bsviz.errors import PatternError
-from bsviz_kernels.lists.records import FARTHEST_START, ChosenLists, Placement
+from bsviz_kernels.lists.records import FARTHEST_START, ChosenLists, PatternLists, Placement
 from bsviz_kernels.options import LOG2_E, Options
 
 
@@ -56,23 +56,24 @@ class Call(NamedTuple):
     def runner(self, inputs: Inputs) -> AnyRunner:
         q, k, v, sinks, query_starts, spans, blocks = inputs
         backend = self.backend_for(inputs)
+        needs_lse = self.return_lse or sinks is not None
+        lists: ChosenLists | PatternLists
         if isinstance(self.pairs, Selection):
             assert blocks is not None
-            lists = ChosenLists(blocks, *self.pairs)
-            return runners.list_runner(lists, self._placement(inputs), q, backend)
+            lists, placement = ChosenLists(blocks, *self.pairs), self._placement(inputs)
+            return runners.list_runner(lists, placement, q, backend, needs_lse)
         seq_len = self.pairs[0][0].seq_len
         is_placed = self.query_start or query_starts is not None or spans is not None
         is_scheduled = not is_placed and q.shape[2] == k.shape[2] == seq_len
         if backend == "torch":
-            has_options = sinks is not None or self.softcap is not None or self.return_lse
-            is_scheduled = is_scheduled and not has_options and len(self.pairs) == 1
+            has_options = needs_lse or self.softcap is not None or len(self.pairs) > 1
+            is_scheduled = is_scheduled and not has_options
         if is_scheduled:
             return runners.scheduled_runner(self.pairs, q, k.shape[1], v.shape[3], backend)
         placement = self._placement(inputs)
         _check_inside_pattern(placement, q.shape[2], seq_len)
-        return runners.list_runner(
-            runners.pattern_lists(self.pairs, q, v, backend), placement, q, backend
-        )
+        lists = runners.pattern_lists(self.pairs, q, v, backend)
+        return runners.list_runner(lists, placement, q, backend, needs_lse)
 
     def _placement(self, inputs: Inputs) -> Placement:
         starts, spans = (each if each is None else each.contiguous() for each in inputs[4:6])

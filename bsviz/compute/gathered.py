@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
+from bsviz.compute.blockwise import can_use_fused_cpu
 from bsviz.compute.list_steps import Step, steps
 from bsviz_kernels.lists.records import ListPlan
 from bsviz_kernels.options import EMPTY_LSE, LOG2_E, Options
@@ -24,7 +26,9 @@ class _Gathered(NamedTuple):
     key: Tensor
     value: Tensor
     allowed: Tensor
-    """[..., rows, keys]"""
+    """[..., tokens, keys]: the same for each of the list's heads."""
+    has_key: Tensor
+    """[..., rows]"""
     row_index: Tensor
     """[..., rows]: indices into [batch × heads × queries]. Unused rows have the one after those."""
     key_index: Tensor
@@ -43,22 +47,33 @@ def _gather(step: Step, list_heads: int, query: Tensor, key: Tensor, value: Tens
     key_head = head[..., :1] // (heads // key_heads)
     head = head.repeat_interleave(step.tokens.shape[3], 2)
     tokens = step.tokens.repeat(1, 1, 1, heads_per_list)
-    allowed = step.allowed.repeat(1, 1, 1, heads_per_list, 1)
+    keys, own_tokens = step.keys.clamp(0, key_len - 1), tokens.clamp(0, query_len - 1)
+    # On a CPU, the largest of bytes is found much faster than any() of booleans.
+    has_query, has_key = (step.allowed.view(torch.uint8).amax(axis).bool() for axis in (3, 4))
+    has_key = has_key.repeat(1, 1, 1, heads_per_list)
+    row_index = (sample * heads + head) * query_len + own_tokens
+    key_index = (sample * key_heads + key_head) * key_len + keys
 
-    def rows(tensor: Tensor, own_head: Tensor, index: Tensor, is_needed: Tensor) -> Tensor:
+    def rows(tensor: Tensor, place: tuple[Tensor, Tensor], index: Tensor, needed: Tensor) -> Tensor:
+        if tensor.is_contiguous():
+            found = tensor.flatten(0, 2).index_select(0, index.flatten()).unflatten(0, index.shape)
+        else:
+            found = tensor[sample, *place]
         # Rows that are not needed may hold NaN, and 0 × NaN is NaN.
-        return _widened(tensor[sample, own_head, index].where(is_needed[..., None], 0))
+        if not found.is_cpu:
+            found.masked_fill_(~needed[..., None], 0)
+        elif not needed.all():
+            found[~needed.expand(index.shape)] = 0
+        return _widened(found)
 
-    keys, needed_keys = step.keys.clamp(0, key_len - 1), step.allowed.any(3)
-    exists = (tokens >= 0) & (tokens < query_len)
-    row_index = (sample * heads + head) * query_len + tokens
     return _Gathered(
-        rows(query, head, tokens.clamp(0, query_len - 1), allowed.any(4)),
-        rows(key, key_head, keys, needed_keys),
-        rows(value, key_head, keys, needed_keys),
-        allowed,
-        row_index.where(exists, batch * heads * query_len),
-        (sample * key_heads + key_head) * key_len + keys,
+        rows(query, (head, own_tokens), row_index, has_key),
+        rows(key, (key_head, keys), key_index, has_query),
+        rows(value, (key_head, keys), key_index, has_query),
+        step.allowed,
+        has_key,
+        row_index.where(tokens == own_tokens, batch * heads * query_len),
+        key_index,
     )
 
 
@@ -72,7 +87,24 @@ def _scores(part: _Gathered, options: Options) -> tuple[Tensor, Tensor]:
     scores = part.query @ part.key.mT
     if options.tanh_scale is not None:
         scores = (scores * options.tanh_scale).tanh()
-    return (scores * options.scale).where(part.allowed, -torch.inf), scores
+    by_head = (scores * options.scale).unflatten(3, (-1, part.allowed.shape[3]))
+    return by_head.where(part.allowed[:, :, :, None], -torch.inf).flatten(3, 4), scores
+
+
+def _fused_on_cpu(part: _Gathered, options: Options) -> Tensor:
+    """One step's output by SDPA's fused kernel. A NaN in a key also reaches the rows that mask it."""
+    tokens = part.allowed.shape[3]
+    # 1 - 1 / x is 0 for an allowed pair and -inf for a masked one, and is quicker than where().
+    bias = 1 - part.allowed.view(torch.uint8).to(part.query.dtype).reciprocal_()
+    output = scaled_dot_product_attention(
+        part.query.flatten(0, 2).unflatten(1, (-1, tokens)),
+        part.key.flatten(0, 2)[:, None],
+        part.value.flatten(0, 2)[:, None],
+        bias.expand(*part.query.shape[:3], -1, -1).flatten(0, 2)[:, None],
+        scale=options.scale,
+        enable_gqa=True,
+    )
+    return output.flatten(0, 2)
 
 
 def _with_spare_row(tensor: Tensor, fill: float) -> Tensor:
@@ -89,7 +121,12 @@ def forward(
     like = _widened(query.new_empty(0))
     output = like.new_zeros(shape.numel() + 1, value.shape[3])
     lse = like.new_full((shape.numel() + 1,), -torch.inf)
+    is_plain = not plan.needs_lse and options.tanh_scale is None
+    may_fuse = is_plain and can_use_fused_cpu(query, key, value)
     for part in _operands(plan, query, key, value):
+        if may_fuse and not (rows := _fused_on_cpu(part, options)).sum().isnan():
+            output.index_copy_(0, part.row_index.flatten(), rows)
+            continue
         logits = _scores(part, options)[0]
         top = logits.detach().amax(-1, keepdim=True).clamp(min=torch.finfo(like.dtype).min)
         weights = (logits - top).exp()
@@ -129,8 +166,11 @@ def backward(
     dk, dv = (lse.new_zeros(each.shape[:3].numel(), each.shape[3]) for each in (key, value))
     for part in _operands(plan, query, key, value):
         logits, scores = _scores(part, options)
-        weights = (logits - lse[part.row_index, None]).exp()
-        upstream = output_grads[part.row_index].where(part.allowed.any(4, keepdim=True), 0)
+        if plan.needs_lse:
+            weights = (logits - lse[part.row_index, None]).exp()
+        else:
+            weights = logits.softmax(-1).where(part.has_key[..., None], 0)
+        upstream = output_grads[part.row_index].where(part.has_key[..., None], 0)
         weight_grads = upstream @ part.value.mT
         delta = (weights * weight_grads).sum(-1) - lse_grads[part.row_index]
         score_grads = weights * (weight_grads - delta[..., None]) * options.scale

@@ -57,7 +57,8 @@ def _chosen_steps(
         ends = torch.full_like(tokens, key_len)
         if lists.causal:
             ends = ends.minimum(first_position + tokens + 1)
-        yield Step(tokens, keys, keys[..., None, :] < ends.where(tokens < query_len, 0)[..., None])
+        ends = ends.where(tokens < query_len, 0).clamp(min=0).int()
+        yield Step(tokens, keys, keys.clamp(max=key_len).int()[..., None, :] < ends[..., None])
 
 
 def _pattern_steps(
@@ -97,9 +98,10 @@ def _pattern_steps(
                 visit, is_used = visit.gather(3, inside), is_used.gather(3, inside)
             column, mask_id = lists.visits[visit].unbind(-1)
             keys = (column[..., None] * lists.width + _count_to(lists.width, query)).flatten(3)
-            allowed = _mask_bits(lists, mask_id, positions[:, :, group] % lists.height)
-            allowed = (allowed & is_used[..., None, :, None]).flatten(4)
-            allowed &= is_active[:, :, group, :, None] & (keys < key_count)[..., None, :]
+            words = _mask_words(lists, mask_id, positions[:, :, group] % lists.height)
+            words = words * (is_used[..., None, :] & is_active[:, :, group, :, None])[..., None]
+            allowed = _bits(words)[..., : lists.width].flatten(4)
+            allowed.view(torch.uint8).mul_((keys < key_count)[..., None, :].view(torch.uint8))
             yield Step(tokens[:, :, group], first_key + keys, allowed)
 
 
@@ -114,10 +116,16 @@ def _by_length(lengths: Tensor, longest: int) -> Iterator[tuple[int, Tensor]]:
         yield length, (needed == length).nonzero()[:, 0]
 
 
-def _mask_bits(lists: PatternLists, mask_id: Tensor, row_in_tile: Tensor) -> Tensor:
-    """Takes [..., visits] and [..., tokens]. Returns [..., tokens, visits, width] booleans."""
+def _mask_words(lists: PatternLists, mask_id: Tensor, row_in_tile: Tensor) -> Tensor:
+    """Takes [..., visits] and [..., tokens]. Returns [..., tokens, visits, words]."""
     mask_id = mask_id[..., None, :]
     words = lists.masks.transpose(1, 2)[mask_id.clamp(min=0), row_in_tile[..., None]]
-    words = words.masked_fill(mask_id[..., None] < 0, -1)
-    bit = torch.arange(min(32, lists.width), dtype=torch.int32, device=words.device)
-    return (words[..., None] >> bit & 1).bool().flatten(-2)
+    return words.masked_fill(mask_id[..., None] < 0, -1)
+
+
+def _bits(words: Tensor) -> Tensor:
+    """Unpacks int32 [..., words] into [..., 32 × words] booleans, lowest bit first."""
+    byte = words.contiguous().view(torch.uint8)
+    # A table gives the eight booleans of a byte at once, as one 64-bit element.
+    table = (_count_to(256, words)[:, None] >> _count_to(8, words) & 1).bool().view(torch.int64)
+    return table[:, 0].index_select(0, byte.flatten().int()).view(byte.shape).view(torch.bool)

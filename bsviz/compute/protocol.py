@@ -24,7 +24,8 @@ class Backend(Protocol[PlanT_contra]):
         """Returns the output, [batch, heads, queries, value size], and the lse.
 
         The lse is [batch, heads, queries], in float32 or wider: the base-2 logarithm of each
-        softmax denominator, or EMPTY_LSE if that is 0.
+        softmax denominator, or EMPTY_LSE if that is 0. The PyTorch back end computes it only for a
+        call that has sinks or returns it.
         """
 
     def backward(

@@ -72,7 +72,7 @@ class Runner(Generic[PlanT]):
         if isinstance(plan, Plan):
             config = plan.config_in_use("forward")
             schedule = plan.schedule("forward", config)
-            pairs = schedule.executed_pairs // (plan.batch * plan.heads)
+            pairs = schedule.executed_pairs * config.packed_heads // (plan.batch * plan.heads)
             kernel = "hopper" if config.hopper else "portable"
             return Execution(self.name, (schedule.tile_m, schedule.tile_n), pairs, kernel)
         assert isinstance(plan, blockwise.BlockwisePlan)
@@ -169,7 +169,10 @@ def build_runner(
         return Runner(backend, blockwise, blockwise.BlockwisePlan(blocks, block_size))
 
     card, element_bytes = _card_and_element_bytes(backend, query)
-    configs = tuning.choose(card, element_bytes, head_size, block_size, portable_only(), value_size)
+    group = heads // key_heads
+    is_alike = all(each is blocks[at - at % group] for at, each in enumerate(blocks))
+    settings = portable_only(), value_size, group if is_alike else 1
+    configs = tuning.choose(card, element_bytes, head_size, block_size, *settings)
     plan = Plan(blocks, batch, key_heads, card, configs, per_sample)
     # Build the schedule now, so that an oversized pattern is refused before any launch.
     plan.schedule("forward")
@@ -197,7 +200,13 @@ def pattern_lists(patterns: Patterns, query: Tensor, value: Tensor, backend: str
 
 
 def list_runner(
-    lists: PatternLists | ChosenLists, placement: Placement, query: Tensor, backend: str
+    lists: PatternLists | ChosenLists,
+    placement: Placement,
+    query: Tensor,
+    backend: str,
+    needs_lse: bool,
 ) -> Runner[ListPlan]:
-    plan = ListPlan(lists, placement, *_card_and_element_bytes(backend, query), portable_only())
+    plan = ListPlan(
+        lists, placement, *_card_and_element_bytes(backend, query), portable_only(), needs_lse
+    )
     return Runner(backend, gathered if backend == "torch" else _kernels(backend), plan)

@@ -54,7 +54,7 @@ class Bindings(Protocol):
         """Converts a float32 [batch, heads, padded tokens] tensor for the dK and dV kernel."""
 
     def settings(
-        self, config: Config, head_size: int, value_size: int
+        self, name: Pass, config: Config, head_size: int, value_size: int
     ) -> tuple[tuple[Any, ...], dict[str, int]]:
         """Returns the kernels' last arguments and the compiler's flags."""
 
@@ -83,21 +83,21 @@ class KernelLauncher:
         self._is_persistent = config.hopper
         self._takes_pointers = not (config.hopper or config.tma)
         self._constants, self._compiler_flags = self.bindings.settings(
-            config, head_size, value_size
+            name, config, head_size, value_size
         )
         # Triton plans to turn fused multiply-adds off by default.
         self._compiler_flags["enable_fp_fusion"] = True
         self._compiled_merges: set[int] = set()
 
     def scratch(self, schedule: DeviceSchedule, result: Tensor | None = None) -> Tensor:
-        """Allocates float32 [slots, tile_m, padded head size] for the partial rows of `result`.
+        """Allocates float32 [slots, rows, padded head size] for the partial rows of `result`.
 
         Without `result` it allocates one number for each row.
         """
         if not schedule.slot_count:
             return schedule.no_scratch
         per_row = 1 if result is None else padded_head_size(result.shape[3])
-        return schedule.no_scratch.new_empty(schedule.slot_count * self.config.tile_m * per_row)
+        return schedule.no_scratch.new_empty(schedule.slot_count * self.config.rows * per_row)
 
     def run(
         self, schedule: DeviceSchedule, options: Options, tensors: Sequence[Tensor], *more: Any
@@ -135,9 +135,10 @@ class KernelLauncher:
             results, padded_size = by_pointer(result), padded_head_size(size)
             self._merge.launch(
                 (size, stride_types(results)),
-                (count, self.config.tile_m // _MERGE_ROWS),
+                (count, self.config.rows // _MERGE_ROWS),
                 *(results, lse, slots, slot_lse, sinks, schedule.merges, tokens, heads),
-                *(self.config.tile_m, _MERGE_ROWS, _MERGE_SLOTS, size, padded_size),
+                *(self.config.tile_m, self.config.packed_heads),
+                *(_MERGE_ROWS, _MERGE_SLOTS, size, padded_size),
                 num_warps=max(1, padded_size // 32),
             )
             self._compiled_merges.add(size)

@@ -60,7 +60,7 @@ class Plan:
             tiles = {blocks: transpose(each) for blocks, each in by_query.items()}
         else:
             tiles, group = self._retiled(config.tile_m, config.tile_n), 1
-        members = [tiles[blocks] for blocks in self.blocks]
+        members = [tiles[blocks] for blocks in self.blocks[:: config.packed_heads]]
         heads = [tuple(members[first : first + group]) for first in range(0, len(members), group)]
         workers = self.card.multiprocessors * config.programs_per_sm
         return build_schedule(heads, self.batch, workers, config.hopper, self.per_sample)

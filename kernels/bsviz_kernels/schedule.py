@@ -36,7 +36,7 @@ class TaskField(IntEnum):
 
     BATCH = 0
     HEAD = 1
-    """A query head, or a key head in the dK and dV pass."""
+    """A query head or a pack of them, or a key head in the dK and dV pass."""
     ROW = 2
     """The row of tiles."""
     FIRST_VISIT = 3
@@ -88,7 +88,7 @@ class Schedule:
 
     @property
     def executed_pairs(self) -> int:
-        """The token pairs that a launch multiplies, over all samples and heads."""
+        """The token pairs that a launch multiplies, over all samples and the schedule's heads."""
         visits = _lengths(self.tasks).sum(dtype=np.int64)
         return int(visits) * self.tile_m * self.tile_n
 

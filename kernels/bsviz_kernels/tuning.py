@@ -1,9 +1,11 @@
 """Chooses tiles and launch options.
 
-The choice depends on the card, the element size, the head size and the block size. It does not
-depend on the pattern's rules or length, so those can change without a new compilation.
+The choice depends on the card, the element size, the head size and the block size, and for small
+blocks on how many query heads share keys. It does not depend on the pattern's rules or length, so
+those can change without a new compilation.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -42,10 +44,16 @@ class Config:
     """About how many of these programs one streaming multiprocessor (SM) holds at once."""
     tma: bool = False
     """Whether a portable kernel loads through the Tensor Memory Accelerator (TMA)."""
+    packed_heads: int = 1
+    """How many query heads a task of a portable kernel owns. They read each key tile only once."""
     shares_rows: bool = False
     """Whether two Hopper consumers divide the products of the same rows, and not the rows."""
     fallback: "Config | None" = None
     """Only a Hopper kernel has this: the portable kernel that runs if the self-test fails."""
+
+    @property
+    def rows(self) -> int:
+        return self.tile_m * self.packed_heads
 
     @property
     def hopper(self) -> bool:
@@ -85,6 +93,7 @@ _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
     (64, 128): (Config(64, 64, 4, 2, 2), None, None),
     (64, 64): (Config(64, 64, 4, 3, 3), Config(64, 64, 4, 3, 2), Config(64, 64, 4, 4, 2)),
 }
+_PACKED_ROWS = 64
 HOPPER_GROUP_ROWS = 64
 HOPPER_SMALLEST_HEAD = 64
 HOPPER_PRODUCER_REGISTERS = 24
@@ -126,10 +135,16 @@ def choose(
     block_size: int,
     portable: bool = False,
     value_size: int | None = None,
+    alike_heads: int = 1,
 ) -> Configs:
-    """Chooses the kernel of each pass. `portable` rules out the Hopper kernels."""
+    """Chooses the kernel of each pass. `portable` rules out the Hopper kernels.
+
+    `alike_heads` consecutive query heads have the same keys and the same pattern.
+    """
     value_size = value_size or head_size
     configs = _portable(card, element_bytes, max(head_size, value_size), block_size)
+    if element_bytes == 2 and card.capability >= 80 and max(head_size, value_size) <= 128:
+        configs = _with_packed_heads(configs, card, alike_heads)
     shape = tile_side(block_size), padded_head_size(head_size)
     portable = portable or not HOPPER_SMALLEST_HEAD <= padded_head_size(value_size) <= shape[1]
     if portable or card.capability != 90 or element_bytes != 2 or shape not in _TUNED_FOR_HOPPER:
@@ -142,6 +157,19 @@ def choose(
         return tuned if tuned.tma else replace(tuned, fallback=plain)
 
     return Configs(*map(best, _TUNED_FOR_HOPPER[shape], configs))
+
+
+def _with_packed_heads(configs: Configs, card: Card, alike_heads: int) -> Configs:
+    """Fills a tile of 16 or 32 queries with more heads, up to the rows of a warp-group product."""
+
+    def packed(config: Config) -> Config:
+        heads = math.gcd(alike_heads, max(1, _PACKED_ROWS // config.tile_m))
+        if heads == 1:
+            return config
+        warps = heads * config.tile_m // 16
+        return Config(config.tile_m, config.tile_n, warps, 3, 16 // warps, card.has_tma, heads)
+
+    return configs._replace(forward=packed(configs.forward), query_grad=packed(configs.query_grad))
 
 
 def _portable(card: Card, element_bytes: int, head_size: int, block_size: int) -> Configs:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 import bsviz
 from bsviz.compute import runners
 from bsviz_kernels.options import Options
+from pair_reference import assert_matches, pattern_mask
 from specs import make, patterns, window
 from tensors import GPU, assert_matches_reference, every_backend, inputs
 
@@ -194,3 +196,19 @@ def test_a_repeated_call_skips_no_check_and_no_conversion(backend):
         bsviz.attention(q, k, v.half(), pattern, 0.5, backend)
     with pytest.raises(bsviz.PatternError, match="must agree"):
         bsviz.attention(q, k, v[:, :, :9], pattern, 0.5, backend)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", GPU])
+@pytest.mark.parametrize(("block_size", "group", "packed"), [(16, 4, 4), (16, 6, 2), (24, 4, 2)])
+def test_heads_that_share_keys_share_a_small_tile(backend, block_size, group, packed):
+    long_row = {"type": "global", "unit": "tokens", "positions": [3], "direction": "rows"}
+    pattern = make(20 * block_size - 3, block_size, long_row, add_blocks=[[4, 4], [19, 19]])
+    tensors = inputs(backend, pattern.seq_len, group, 1, dtype=torch.float16)
+    runner = runners.runner_for((pattern,) * group, tensors[0], 1, backend)
+    assert runner.plan.configs.forward.packed_heads == packed
+    counter = torch.zeros(1, dtype=torch.int64, device=tensors[0].device)
+    runner.forward(Options(log2_scale=1.0, pair_counter=counter), *tensors)
+    assert counter.item() == group * runner.execution().executed_pairs
+    options = {"sinks": torch.arange(group).to(counter.device, torch.float32), "return_lse": True}
+    call = partial(bsviz.attention, p=pattern, backend=backend)
+    assert_matches(call, tensors, pattern_mask(pattern, *tensors[:2]), **options)

@@ -46,7 +46,7 @@ def visited_statistics(tensor: Tensor, config: Config) -> Any:
 
 
 def settings(
-    config: Config, head_size: int, value_size: int
+    name: Pass, config: Config, head_size: int, value_size: int
 ) -> tuple[tuple[Any, ...], dict[str, int]]:
     at_launch, for_consumers = hopper_registers(config)
     constants = config.tile_m, config.stages, for_consumers

@@ -93,6 +93,8 @@ class ListPlan(NamedTuple):
     """The size of an element, for the choice of tiles."""
     portable: bool = False
     """Rules out the Hopper kernels."""
+    needs_lse: bool = True
+    """False lets the PyTorch back end leave the lse unset, since its backward pass needs none."""
 
 
 def pattern_lists(

@@ -10,4 +10,5 @@ The three attention kernels share these parameters:
 - `heads` counts the query heads, and `group_size` of them share one key head.
 - `call_options` is the `Options` record. Triton reserves the name `options`.
 - A task owns `TILE_M` tokens, and each of its visits reads `TILE_N` tokens.
+- In the forward and dQ kernels, a task owns those tokens in `PACKED` consecutive query heads.
 """

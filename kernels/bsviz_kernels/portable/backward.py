@@ -43,23 +43,27 @@ def query_grad(
     PADDED_HEAD_SIZE: tl.constexpr,
     VALUE_SIZE: tl.constexpr,
     PADDED_VALUE_SIZE: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
     """Writes dQ. It also writes each query's delta = dO · O, which `key_grad` reads."""
     task = read_task(tasks, tl.program_id(0))
-    own_place = (task.batch, task.head, task.row * TILE_M, seq_len)
-    query = load_rows(queries, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
-    output_grad = load_rows(output_grads, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE)
-    output = load_rows(outputs, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE)
-    offsets = token_offsets(own_place, heads, TILE_M)
+    ROWS: tl.constexpr = PACKED * TILE_M
+    own_place = (task.batch, task.head * PACKED, task.row * TILE_M, seq_len)
+    query = load_rows(queries, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE, PACKED=PACKED)
+    output_grad = load_rows(
+        output_grads, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE, PACKED=PACKED
+    )
+    output = load_rows(outputs, own_place, TILE_M, VALUE_SIZE, PADDED_VALUE_SIZE, PACKED=PACKED)
+    offsets = token_offsets(own_place, heads, TILE_M, PACKED)
     row_lse = tl.load(lse + offsets)
     # The softmax gradient needs sum_j weight_j (dO · V_j). That equals dO · O, which needs no keys.
     delta = tl.sum(output.to(tl.float32) * output_grad.to(tl.float32), 1)
     if call_options.lse_grad is not None:
         delta -= tl.load(call_options.lse_grad + offsets)
     tl.store(deltas + offsets, delta)
-    key_head = task.head // group_size
+    key_head = task.head * PACKED // group_size
 
-    grad = tl.zeros([TILE_M, PADDED_HEAD_SIZE], tl.float32)
+    grad = tl.zeros([ROWS, PADDED_HEAD_SIZE], tl.float32)
     next_column, next_mask_id = read_visit(visits, task.visit_bounds[0])
     for MASKED in tl.static_range(2):
         for visit in range(task.visit_bounds[MASKED], task.visit_bounds[MASKED + 1]):
@@ -72,7 +76,7 @@ def query_grad(
             )
             scores = capped(tl.dot(query, key.T, input_precision="ieee"), call_options)
             weight_grads = tl.dot(output_grad, value.T, input_precision="ieee")
-            masked = apply_mask(scores, masks, mask_id) if MASKED else scores
+            masked = apply_mask(scores, masks, mask_id, PACKED) if MASKED else scores
             weights = tl.exp2(masked * call_options.log2_scale - row_lse[:, None])
             score_grads = through_cap(
                 weights * (weight_grads - delta[:, None]), scores, call_options
@@ -81,7 +85,7 @@ def query_grad(
 
     grad *= grad_scale(call_options)
     if task.slot < 0:
-        store_rows(query_grads, own_place, grad, HEAD_SIZE)
+        store_rows(query_grads, own_place, grad, HEAD_SIZE, PACKED)
     else:
         store_slot(slot_grads, task.slot, grad)
 

@@ -24,7 +24,8 @@ def kernel(name: Pass, config: Config) -> Any:
 def operand(config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
     if not config.tma:
         return by_pointer
-    box = [1, 1, config.tile_n if role == "visited" else config.tile_m, padded_head_size(head_size)]
+    rows = (1, config.tile_n) if role == "visited" else (config.packed_heads, config.tile_m)
+    box = [1, *rows, padded_head_size(head_size)]
     return lambda tensor: _Descriptor(tensor, tensor.shape, strides_of(tensor), box)
 
 
@@ -33,8 +34,9 @@ def visited_statistics(tensor: Tensor, config: Config) -> Any:
 
 
 def settings(
-    config: Config, head_size: int, value_size: int
+    name: Pass, config: Config, head_size: int, value_size: int
 ) -> tuple[tuple[Any, ...], dict[str, int]]:
     sizes = head_size, padded_head_size(head_size), value_size, padded_head_size(value_size)
-    constants = config.tile_m, config.tile_n, *sizes
+    packing = () if name == "key_grad" else (config.packed_heads,)
+    constants = config.tile_m, config.tile_n, *sizes, *packing
     return constants, {"num_warps": config.warps, "num_stages": config.stages}

@@ -7,6 +7,7 @@ from bsviz_kernels.options import Options
 from bsviz_kernels.portable.access import (
     apply_mask,
     load_rows,
+    packed_rows,
     store_rows,
     store_slot,
     token_offsets,
@@ -44,19 +45,21 @@ def attend(
     PADDED_HEAD_SIZE: tl.constexpr,
     VALUE_SIZE: tl.constexpr,
     PADDED_VALUE_SIZE: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
     """Writes the outputs, and each row's log-sum-exp (EMPTY_LSE for an empty row).
 
     Exponentials and logarithms are in base 2, which the hardware computes directly.
     """
     task = read_task(tasks, tl.program_id(0))
-    own_place = (task.batch, task.head, task.row * TILE_M, seq_len)
-    query = load_rows(queries, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE)
-    key_head = task.head // group_size
+    ROWS: tl.constexpr = PACKED * TILE_M
+    own_place = (task.batch, task.head * PACKED, task.row * TILE_M, seq_len)
+    query = load_rows(queries, own_place, TILE_M, HEAD_SIZE, PADDED_HEAD_SIZE, PACKED=PACKED)
+    key_head = task.head * PACKED // group_size
 
-    row_max = tl.full([TILE_M], INITIAL_MAX, tl.float32)
-    denominator = tl.zeros([TILE_M], tl.float32)
-    numerator = tl.zeros([TILE_M, PADDED_VALUE_SIZE], tl.float32)
+    row_max = tl.full([ROWS], INITIAL_MAX, tl.float32)
+    denominator = tl.zeros([ROWS], tl.float32)
+    numerator = tl.zeros([ROWS, PADDED_VALUE_SIZE], tl.float32)
     next_column, next_mask_id = read_visit(visits, task.visit_bounds[0])
     # The loop is compiled twice: for the full tiles, then for those with a mask.
     for MASKED in tl.static_range(2):
@@ -69,7 +72,7 @@ def attend(
             key = load_rows(keys, visited_place, TILE_N, HEAD_SIZE, PADDED_HEAD_SIZE, not MASKED)
             scores = capped(tl.dot(query, key.T, input_precision="ieee"), call_options)
             if MASKED:
-                scores = apply_mask(scores, masks, mask_id)
+                scores = apply_mask(scores, masks, mask_id, PACKED)
 
             weights, row_max, denominator, rescale = softmax_step(
                 scores, row_max, denominator, call_options.log2_scale
@@ -80,15 +83,16 @@ def attend(
             numerator *= rescale[:, None]
             numerator = tl.dot(weights.to(value.dtype), value, numerator, input_precision="ieee")
             if call_options.pair_counter is not None:
-                tl.atomic_add(call_options.pair_counter, TILE_M * TILE_N)
+                tl.atomic_add(call_options.pair_counter, ROWS * TILE_N)
 
     factor, row_lse = normaliser(row_max, denominator, query.dtype == tl.float16)
     if task.slot < 0:
         if call_options.sinks is not None:
-            sink = tl.load(call_options.sinks + task.batch * heads + task.head)
+            head = task.head * PACKED + packed_rows(TILE_M, PACKED)[0]
+            sink = tl.load(call_options.sinks + task.batch * heads + head)
             factor, row_lse = with_sink(factor, row_lse, sink)
-        store_rows(outputs, own_place, numerator * factor[:, None], VALUE_SIZE)
-        tl.store(lse + token_offsets(own_place, heads, TILE_M), saved_lse(row_lse))
+        store_rows(outputs, own_place, numerator * factor[:, None], VALUE_SIZE, PACKED)
+        tl.store(lse + token_offsets(own_place, heads, TILE_M, PACKED), saved_lse(row_lse))
     else:
         store_slot(slot_outputs, task.slot, numerator * factor[:, None])
-        tl.store(slot_lse + task.slot * TILE_M + tl.arange(0, TILE_M), row_lse)
+        tl.store(slot_lse + task.slot * ROWS + tl.arange(0, ROWS), row_lse)

@@ -26,6 +26,7 @@ def merge_slots(
     seq_len: tl.int32,
     heads: tl.int32,
     TILE_M: tl.constexpr,
+    PACKED: tl.constexpr,
     ROWS: tl.constexpr,
     SLOTS: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
@@ -33,14 +34,15 @@ def merge_slots(
 ) -> None:
     """Adds up gradients (`lse` is None), or averages outputs by their softmax denominators.
 
-    `slot_results` is [slots, TILE_M, PADDED_HEAD_SIZE], and `slot_lse` is [slots, TILE_M].
-    A program takes only ROWS of the TILE_M rows, and loads SLOTS slots at once. There is so little
+    A slot has PACKED × TILE_M rows, each with one lse and PADDED_HEAD_SIZE results.
+    A program takes only ROWS of those rows, and loads SLOTS slots at once. There is so little
     arithmetic that the time depends on how many loads have to wait for one another.
     """
     merge = merges + MERGE_FIELDS * tl.program_id(0)
     first_row = tl.program_id(1) * ROWS
-    batch, head = tl.load(merge + MERGE_BATCH), tl.load(merge + MERGE_HEAD)
-    place = (batch, head, tl.load(merge + MERGE_ROW) * TILE_M + first_row, seq_len)
+    batch = tl.load(merge + MERGE_BATCH)
+    head = tl.load(merge + MERGE_HEAD) * PACKED + first_row // TILE_M
+    place = (batch, head, tl.load(merge + MERGE_ROW) * TILE_M + first_row % TILE_M, seq_len)
     end_slot = tl.load(merge + MERGE_END_SLOT)
 
     row_max = tl.full([ROWS], INITIAL_MAX, tl.float32)
@@ -48,7 +50,7 @@ def merge_slots(
     total = tl.zeros([ROWS, PADDED_HEAD_SIZE], tl.float32)
     for first_slot in range(tl.load(merge + MERGE_FIRST_SLOT), end_slot, SLOTS):
         slot = first_slot + tl.arange(0, SLOTS)[:, None]
-        rows = slot.to(tl.int64) * TILE_M + first_row + tl.arange(0, ROWS)[None, :]
+        rows = slot.to(tl.int64) * (PACKED * TILE_M) + first_row + tl.arange(0, ROWS)[None, :]
         features = (
             rows[:, :, None] * PADDED_HEAD_SIZE + tl.arange(0, PADDED_HEAD_SIZE)[None, None, :]
         )
