@@ -11,6 +11,7 @@ from bsviz.compute import toolchain
 from bsviz.compute.checks import checked_backend
 from bsviz.errors import BackendUnavailableError, PatternError
 from bsviz_kernels import tuning
+from bsviz_kernels.lists.tiling import largest_head_size
 
 MAX_KERNEL_HEAD_SIZE = 256
 _KERNEL_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
@@ -79,3 +80,18 @@ def resolve(backend: str, device: torch.device, dtype: torch.dtype, head_size: i
             'The "torch" back end takes any.'
         )
     return backend
+
+
+def resolve_for_lists(
+    backend: str, device: torch.device, dtype: torch.dtype, head_size: int
+) -> str:
+    """Like `resolve`, for a call that needs the list kernels."""
+    resolved = resolve(backend, device, dtype, head_size)
+    if resolved != "triton" or head_size <= (limit := largest_head_size(card_of(device))):
+        return resolved
+    if backend == "auto":
+        return "torch"
+    raise PatternError(
+        f"On this GPU, query_start, spans and selected_attention take head sizes up to {limit}, not "
+        f'{head_size}. The "torch" back end takes any.'
+    )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bsviz.compute import runners
-from bsviz.compute.backends import resolve
+from bsviz.compute.backends import resolve, resolve_for_lists
 from bsviz.compute.runners import AnyRunner, Patterns
 from bsviz.errors import PatternError
 from bsviz_kernels.lists.records import FARTHEST_START, ChosenLists, PatternLists, Placement
@@ -49,29 +49,28 @@ class Call(NamedTuple):
     backend: str
     return_lse: bool
 
+    def _needs_lists(self, inputs: Inputs) -> bool:
+        """Whether the host cannot know the pairs, or unread keys must be allowed to hold NaN."""
+        is_placed = self.query_start is not None or inputs.query_starts is not None
+        return is_placed or inputs.spans is not None or inputs.blocks is not None
+
     def backend_for(self, inputs: Inputs) -> str:
-        q, v = inputs.q, inputs.v
-        return resolve(self.backend, q.device, q.dtype, max(q.shape[3], v.shape[3]))
+        q, choose = inputs.q, resolve_for_lists if self._needs_lists(inputs) else resolve
+        return choose(self.backend, q.device, q.dtype, max(q.shape[3], inputs.v.shape[3]))
 
     def runner(self, inputs: Inputs) -> AnyRunner:
-        q, k, v, sinks, query_starts, spans, blocks = inputs
-        backend = self.backend_for(inputs)
-        needs_lse = self.return_lse or sinks is not None
+        q, k, v = inputs[:3]
+        backend, needs_lse = self.backend_for(inputs), self.return_lse or inputs.sinks is not None
         lists: ChosenLists | PatternLists
         if isinstance(self.pairs, Selection):
-            assert blocks is not None
-            lists, placement = ChosenLists(blocks, *self.pairs), self._placement(inputs)
+            assert inputs.blocks is not None
+            lists, placement = ChosenLists(inputs.blocks, *self.pairs), self._placement(inputs)
             return runners.list_runner(lists, placement, q, backend, needs_lse)
-        seq_len = self.pairs[0][0].seq_len
-        is_placed = self.query_start or query_starts is not None or spans is not None
-        is_scheduled = not is_placed and q.shape[2] == k.shape[2] == seq_len
-        if backend == "torch":
-            has_options = needs_lse or self.softcap is not None or len(self.pairs) > 1
-            is_scheduled = is_scheduled and not has_options
-        if is_scheduled:
+        has_options = needs_lse or self.softcap is not None or len(self.pairs) > 1
+        if not self._needs_lists(inputs) and not (backend == "torch" and has_options):
             return runners.scheduled_runner(self.pairs, q, k.shape[1], v.shape[3], backend)
         placement = self._placement(inputs)
-        _check_inside_pattern(placement, q.shape[2], seq_len)
+        _check_inside_pattern(placement, q.shape[2], self.pairs[0][0].seq_len)
         lists = runners.pattern_lists(self.pairs, q, v, backend)
         return runners.list_runner(lists, placement, q, backend, needs_lse)
 

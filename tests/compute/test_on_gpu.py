@@ -31,7 +31,7 @@ def path(request, monkeypatch):
     return "hopper" if on_hopper and request.param == "chosen" else "portable"
 
 
-@pytest.mark.parametrize("head_size", [64, 128])
+@pytest.mark.parametrize("head_size", [64, 128, 256])
 @pytest.mark.parametrize("block_size", [32, 64, 128])
 @settings(max_examples=25)
 @given(data=st.data())
@@ -63,7 +63,7 @@ def test_more_heads_than_a_grid_axis_holds():
     assert_matches_reference(tensors, make(16, 16, window(0), causal=True), "triton")
 
 
-@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("size", [64, 128, 256])
 def test_every_run_and_a_graph_replay_give_the_same_bits(size):
     pattern = bsviz.preset("bigbird", 8192, size, causal=True)
     tensors = inputs("triton", 8192, heads=8, head_size=size, dtype=torch.bfloat16)

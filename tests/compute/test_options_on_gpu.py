@@ -52,7 +52,7 @@ def test_every_option_on_the_tuned_kernels(sizes, dtype, block_size, family, mon
     for_some(cases, check_pattern_case, sizes, dtype)
 
 
-@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("size", [64, 128, 256])
 def test_sinks_on_split_rows_and_empty_rows(size):
     rules = [{"type": "global", "positions": [1]}]
     pattern = make(40 * size - 5, size, *rules, remove_blocks=[[7, 1]])
@@ -76,7 +76,7 @@ def test_any_choice_of_blocks_on_the_list_kernels(sizes, dtype, query_block):
     for_some(cases, check_chosen_case, sizes, dtype)
 
 
-@shapes(SHAPES)
+@shapes([*SHAPES[:2], RARE_SHAPES[1]])
 @pytest.mark.parametrize("block_size", [64, 128])
 @pytest.mark.parametrize("family", ["chosen", "portable"])
 def test_any_choice_of_blocks_on_the_tuned_kernels(sizes, dtype, block_size, family, monkeypatch):

@@ -64,3 +64,12 @@ print(bsviz.attention(v * 0, v * 0, v, bsviz.preset("diagonal", 64, 16))[0, 0, 0
     run = subprocess.run([sys.executable, "-c", program], env=bare, capture_output=True, text=True)
     assert run.stdout == "7.5\n", run.stderr
     assert "RuntimeWarning: The Triton kernel cannot run: it needs a C compiler" in run.stderr
+
+
+def test_a_t4_leaves_the_list_kernels_largest_heads_to_pytorch(monkeypatch):
+    monkeypatch.setattr(backends, "card_of", lambda device: Card(75, 65_536, 40))
+    monkeypatch.setattr(toolchain, "obstacle", lambda: None)
+    found = [backends.resolve_for_lists("auto", CARD, torch.float16, size) for size in (128, 256)]
+    assert found == ["triton", "torch"]
+    with pytest.raises(bsviz.PatternError, match="head sizes up to 128, not 256"):
+        backends.resolve_for_lists("triton", CARD, torch.float16, 256)

@@ -19,8 +19,13 @@ CASES_BY_CARD = {
     "B200": ["bfloat16:256:128"],
     "RTX50": ["float16:128:64"],
 }
-ON_HOPPER_KERNELS = {("H100", "bfloat16:128:128"), ("H100", "float16:64:64")}
 PASSES = ["attend", "query_grad", "key_grad"]
+HOPPER_KERNELS = {
+    "bfloat16:128:128": PASSES,
+    "float16:64:64": PASSES,
+    "bfloat16:256:128": ["attend", "wide_key_grad"],
+}
+LIST_CASES = [("T4", "float32:128:64"), ("RTX", "bfloat16:128:128"), ("H100", "bfloat16:256:128")]
 TENSOR_MEMORY_COLUMNS = 512
 
 
@@ -28,19 +33,30 @@ def compiled(card, cases):
     lines = subprocess.check_output([sys.executable, compile_for.__file__, card, *cases], text=True)
     found = {row["case"]: row["kernels"] for row in map(json.loads, lines.splitlines())}
     assert list(found) == cases
-    for kernels in found.values():
-        assert [each["name"] for each in kernels if each["name"] != "merge_slots"] == PASSES
     return found
+
+
+def assert_fit(card, kernels):
+    for kernel in kernels:
+        assert kernel["shared_bytes"] <= compile_for.CARDS[card].shared_bytes, kernel
+        assert kernel["tensor_memory_columns"] <= TENSOR_MEMORY_COLUMNS, kernel
 
 
 @pytest.mark.parametrize("card", list(compile_for.CARDS))
 def test_the_chosen_kernels_compile_and_fit_the_card_s_memory(card):
     for case, kernels in compiled(card, CASES_BY_CARD[card]).items():
+        names = [each["name"].removeprefix("wide_") for each in kernels]
+        assert [name for name in names if name != "merge_slots"] == PASSES
         on_hopper = [kernel["name"] for kernel in kernels if kernel["hopper"]]
-        assert on_hopper == (PASSES if (card, case) in ON_HOPPER_KERNELS else []), case
-        for kernel in kernels:
-            assert kernel["shared_bytes"] <= compile_for.CARDS[card].shared_bytes, (case, kernel)
-            assert kernel["tensor_memory_columns"] <= TENSOR_MEMORY_COLUMNS, (case, kernel)
+        assert on_hopper == (HOPPER_KERNELS[case] if card == "H100" else []), case
+        assert_fit(card, kernels)
+
+
+@pytest.mark.parametrize(("card", "case"), LIST_CASES)
+def test_the_list_kernels_compile_and_fit_the_card_s_memory(card, case):
+    (kernels,) = compiled(card, [f"{case}:lists"]).values()
+    assert {f"{name}_lists" for name in ("clean", *PASSES)} <= {each["name"] for each in kernels}
+    assert_fit(card, kernels)
 
 
 @pytest.mark.parametrize(("card", "shape"), [("H100", "float16:64:64"), ("RTX", "float16:24:16")])

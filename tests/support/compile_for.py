@@ -1,6 +1,6 @@
 """Compiles the kernels for a named card with no GPU present, and prints the memory that they need.
 
-python compile_for.py CARD DTYPE:HEAD_SIZE:BLOCK_SIZE ...
+python compile_for.py CARD DTYPE:HEAD_SIZE:BLOCK_SIZE[:lists] ...
 It replaces Triton's driver permanently, so it runs in a separate process.
 """
 
@@ -14,6 +14,8 @@ from triton.backends.compiler import GPUTarget
 import bsviz
 from bsviz.pattern.pattern import layout_of
 from bsviz_kernels import launch, tuning
+from bsviz_kernels.lists.records import ChosenLists, ListPlan, Placement, pattern_lists
+from bsviz_kernels.lists.tiling import key_tile
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Plan
 
@@ -62,6 +64,22 @@ def launch_all(card, dtype, head_size, pattern, heads=2, configs=None):
     launch.backward(plan, options, tensor, tensor, tensor, results, tensor)
 
 
+def launch_lists(card, dtype, head_size, pattern):
+    """A decoding step on chosen blocks, and a padded batch with its backward pass."""
+    query, key = (torch.zeros(1, n, pattern.seq_len, head_size, dtype=dtype) for n in (4, 1))
+    options, size = Options(log2_scale=1.0), query.element_size()
+    blocks = torch.zeros(1, 1, 1, 16, dtype=torch.int32)
+    chosen = ChosenLists(blocks, pattern.block_size, 1, True)
+    step = ListPlan(chosen, Placement(None, None, 5), card, size)
+    launch.forward(step, options, query[:, :, :1], key, key)
+
+    tile = tuning.tile_side(pattern.block_size), key_tile(card, size, head_size, pattern.block_size)
+    lists = pattern_lists([[layout_of(pattern).tiles()] * 4], 1, tile, False, query.device)
+    padded = ListPlan(lists, Placement(None, torch.tensor([[0, 9]]), 0), card, size)
+    results = launch.forward(padded, options, query, key, key)
+    launch.backward(padded, options, query, key, key, results, query)
+
+
 def describe(function, kernel):
     return {
         "name": kernel.name,
@@ -79,10 +97,15 @@ if __name__ == "__main__":
     triton.knobs.compilation.disable_line_info = True
     card = CARDS[sys.argv[1]]
     compiled = compile_instead_of_launching(card)
+    # No kernel runs, so the tables that kernels write must start with valid indices.
+    torch.Tensor.new_empty = torch.Tensor.new_zeros
     for case in sys.argv[2:]:
         dtype, head_size, block_size, *more = case.split(":")
-        name, seq_len, heads = more or ("bigbird", 1024, 2)
+        name, seq_len, heads = more if len(more) == 3 else ("bigbird", 1024, 2)
         pattern = bsviz.preset(name, int(seq_len), int(block_size))
-        launch_all(card, getattr(torch, dtype), int(head_size), pattern, int(heads))
+        if more == ["lists"]:
+            launch_lists(card, getattr(torch, dtype), int(head_size), pattern)
+        else:
+            launch_all(card, getattr(torch, dtype), int(head_size), pattern, int(heads))
         print(json.dumps({"case": case, "kernels": [describe(*each) for each in compiled]}))
         compiled.clear()

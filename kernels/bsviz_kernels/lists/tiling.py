@@ -92,6 +92,11 @@ def _on_tensor_cores(card: Card, element_bytes: int) -> bool:
     return element_bytes == 2 and card.capability >= 80
 
 
+def largest_head_size(card: Card) -> int:
+    """Above 128, even the smallest tiles of dK and dV need more shared memory than a T4 has."""
+    return 256 if card.shared_bytes > 2**16 else 128
+
+
 def key_tile(card: Card, element_bytes: int, head_size: int, block_size: int) -> int:
     """The keys that one visit reads. `head_size` is the larger of those of keys and values."""
     widest = 64 if _on_tensor_cores(card, element_bytes) else 32
