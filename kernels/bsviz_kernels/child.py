@@ -94,5 +94,12 @@ def connect() -> tuple[Iterator[Any], Callable[[Any], None]]:
         finally:
             os._exit(0)
 
+    def reply(message: Any) -> None:
+        try:
+            _write(replies, message)
+        except BrokenPipeError:
+            # The parent has gone, and `listen` has not noticed yet.
+            os._exit(0)
+
     threading.Thread(target=listen, daemon=True).start()
-    return iter(inbox.get, None), lambda message: _write(replies, message)
+    return iter(inbox.get, None), reply
