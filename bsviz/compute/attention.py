@@ -77,7 +77,8 @@ def attention(
     query_start: the index in k of q's first token, as an int or an integer tensor [batch]. With it,
         q and k may have any lengths.
     spans: an integer tensor [batch, 2]. A sample's real tokens are `k[start:end]`, and the pattern's
-        positions count from `start`. Queries outside give 0.
+        positions count from `start`. Queries outside give 0. Without `query_start`, q is taken to
+        hold the last tokens of k, wherever the spans end.
     sinks: [heads] logits. Each joins its head's softmax denominator, and has no value.
     softcap: turns a scaled score s into `softcap * tanh(s / softcap)`.
     return_lse: also returns the natural log of each denominator, float32 [batch, heads, queries].

@@ -9,8 +9,9 @@ from bsviz.compute import runners
 from bsviz.compute.backends import resolve, resolve_for_lists
 from bsviz.compute.runners import AnyRunner, Patterns
 from bsviz.errors import PatternError
-from bsviz_kernels.lists.records import FARTHEST_START, ChosenLists, PatternLists, Placement
+from bsviz_kernels.lists.records import FARTHEST_START, ChosenLists, Placement
 from bsviz_kernels.options import LOG2_E, Options
+from bsviz_kernels.tuning import power_of_two_at_least
 
 
 class Inputs(NamedTuple):
@@ -61,23 +62,27 @@ class Call(NamedTuple):
     def runner(self, inputs: Inputs) -> AnyRunner:
         q, k, v = inputs[:3]
         backend, needs_lse = self.backend_for(inputs), self.return_lse or inputs.sinks is not None
-        lists: ChosenLists | PatternLists
         if isinstance(self.pairs, Selection):
-            assert inputs.blocks is not None
-            lists, placement = ChosenLists(inputs.blocks, *self.pairs), self._placement(inputs)
-            return runners.list_runner(lists, placement, q, backend, needs_lse)
+            placement, chosen = self._placement(inputs), _chosen_lists(self.pairs, inputs)
+            return runners.list_runner(chosen, placement, q, backend, needs_lse)
         has_options = needs_lse or self.softcap is not None or len(self.pairs) > 1
         if not self._needs_lists(inputs) and not (backend == "torch" and has_options):
             return runners.scheduled_runner(self.pairs, q, k.shape[1], v.shape[3], backend)
-        placement = self._placement(inputs)
-        _check_inside_pattern(placement, q.shape[2], self.pairs[0][0].seq_len)
-        lists = runners.pattern_lists(self.pairs, q, v, backend)
+        placement, lists = self._placement(inputs), runners.pattern_lists(self.pairs, q, v, backend)
         return runners.list_runner(lists, placement, q, backend, needs_lse)
 
+    def check(self, inputs: Inputs) -> None:
+        """Makes the checks of `runner`, for a call that has nothing to run."""
+        self.backend_for(inputs)
+        self._placement(inputs)
+
     def _placement(self, inputs: Inputs) -> Placement:
-        starts, spans = (each if each is None else each.contiguous() for each in inputs[4:6])
+        given = inputs.query_starts, inputs.spans
+        starts, spans = (each if each is None else each.contiguous() for each in given)
         placement = Placement(starts, spans, self.query_start or 0)
         check_placement(placement, inputs.k.shape[2])
+        if self.pairs and not isinstance(self.pairs, Selection):
+            _check_inside_pattern(placement, inputs.q.shape[2], self.pairs[0][0].seq_len)
         return placement
 
     def options(self, inputs: Inputs, lse_grad: Tensor | None = None) -> Options:
@@ -113,6 +118,15 @@ class Call(NamedTuple):
         # A sink is like a key whose value is 0.
         sink_weights = (inputs.sinks[..., None] * LOG2_E - lse).exp2()
         return dq, dk, dv, -(sink_weights * deltas).sum(2)
+
+
+def _chosen_lists(selection: Selection, inputs: Inputs) -> ChosenLists:
+    """A block that is far longer than its tensor is shortened, which allows the same pairs."""
+    assert inputs.blocks is not None
+    # The lower limits keep the sizes, and so the compiled kernels, the same while a cache grows.
+    block_size = min(selection.block_size, max(4096, power_of_two_at_least(inputs.k.shape[2])))
+    query_block = min(selection.query_block, max(128, power_of_two_at_least(inputs.q.shape[2])))
+    return ChosenLists(inputs.blocks, block_size, query_block, selection.causal)
 
 
 def _on_host(tensor: Tensor | None) -> list | None:

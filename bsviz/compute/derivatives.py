@@ -39,10 +39,13 @@ def run_with_autograd(call: Call, inputs: Inputs, runner: AnyRunner) -> Tensors:
     ):
         return _Attention.apply(call, runner, *inputs)
     # A kernel reads only the values of a dual tensor, so it would silently drop the tangent.
-    for each in inputs.differentiable:
-        if unpack_dual(each).tangent is not None:
-            _require_forward_mode(call, inputs)
+    if has_tangent(inputs):
+        _require_forward_mode(call, inputs)
     return call.forward(inputs, runner)
+
+
+def has_tangent(inputs: Inputs) -> bool:
+    return any(unpack_dual(each).tangent is not None for each in inputs.differentiable)
 
 
 def _require_forward_mode(call: Call, inputs: Inputs) -> None:
@@ -55,7 +58,8 @@ def _require_forward_mode(call: Call, inputs: Inputs) -> None:
 
 def _gradients(call: Call, *tensors: Any) -> Tensors:
     """Takes the inputs, the two results, and the two results' gradients."""
-    return call.backward(Inputs(*tensors[:_INPUT_COUNT]), tensors[-4:-2], tensors[-2:])
+    *inputs, output, lse, output_grad, lse_grad = tensors
+    return call.backward(Inputs(*inputs), (output, lse), (output_grad, lse_grad))
 
 
 def _tangents(call: Call, *tensors: Any) -> Tensors:

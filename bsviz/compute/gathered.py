@@ -143,7 +143,8 @@ def forward(
         finite_lse = lse.masked_fill(is_empty, 0)
         output = output * (finite_lse - sinks).sigmoid()[..., None]
         lse = torch.where(is_empty, sinks, finite_lse.logaddexp(sinks))
-    return output.to(query.dtype), (lse * LOG2_E).masked_fill(lse == -torch.inf, EMPTY_LSE)
+    lse = lse * LOG2_E
+    return output.to(query.dtype), lse.masked_fill(lse == -torch.inf, EMPTY_LSE)
 
 
 def backward(

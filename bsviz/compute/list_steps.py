@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bsviz.compute.blockwise import step_elements
 from bsviz_kernels.lists.records import ChosenLists, ListPlan, PatternLists, Placement
+from bsviz_kernels.tuning import power_of_two_at_least
 
 
 class Step(NamedTuple):
@@ -69,7 +70,7 @@ def _pattern_steps(
         each.view(-1, 1, 1, 1) for each in placement.per_sample(value)
     )
     # Groups start at multiples of their size in the pattern, so each lies in one row of tiles.
-    size = min(lists.height, 1 << (query_len - 1).bit_length())
+    size = min(lists.height, power_of_two_at_least(query_len))
     group_count = -(-(query_len + size - 1) // size)
     tokens = _count_to(group_count * size, query).view(-1, size) - first_position % size
     positions = first_position + tokens

@@ -2,9 +2,11 @@
 
 `torch.ops.bsviz.attention` and `torch.ops.bsviz.selected_attention` take the fields of `Inputs`, then
 those of `Call`. They return what `Backend.forward` does. An operator cannot take a `Pattern`, so it
-takes the patterns' digests.
+takes the patterns' handles. torch.compile treats those like any int: once one has changed, it compiles
+a graph that serves all values.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +16,7 @@ from torch import Tensor
 from bsviz.compute.calls import Call, Inputs, Selection
 from bsviz.compute.derivatives import refuse_second_derivative
 from bsviz.compute.runners import Patterns
-from bsviz.errors import PatternError
-from bsviz.pattern import Pattern
-from bsviz.pattern.pattern import traced_patterns
+from bsviz.pattern import Pattern, handles
 from bsviz_kernels.device_schedule import in_compiled_code
 
 _INPUTS = (
@@ -25,30 +25,25 @@ _INPUTS = (
 )
 _SETTINGS = "SymInt? query_start, float? scale, float? softcap, str backend, bool return_lse"
 _RESULTS = "Tensor output, Tensor lse, Tensor output_grad, Tensor lse_grad"
+_RESULT_COUNT = _RESULTS.count("Tensor")
 _INPUT_COUNT, _SETTING_COUNT = len(Inputs._fields), len(Call._fields) - 1
 
 # torch.compile runs this method while it traces, instead of tracing it.
 torch.compiler.assume_constant_result(Pattern._keep_for_traced_code)
 
 
-def _digests(patterns: Patterns) -> str:
-    for sample in patterns:
-        for pattern in sample:
+def _handles(patterns: Patterns) -> tuple[list[int], list[int]]:
+    """Returns the handle of each pattern, and how many patterns each sample has."""
+    listed = [pattern for sample in patterns for pattern in sample]
+    if torch.compiler.is_compiling():
+        for pattern in listed:
             pattern._keep_for_traced_code()
-    return ";".join([",".join([pattern.digest for pattern in sample]) for sample in patterns])
+    return [pattern._handle for pattern in listed], [len(sample) for sample in patterns]
 
 
-def _patterns(digests: str) -> Patterns:
-    try:
-        return tuple(
-            tuple(traced_patterns[digest] for digest in sample.split(","))
-            for sample in digests.split(";")
-        )
-    except KeyError:
-        raise PatternError(
-            "This graph was traced in another process, and its patterns are not part of it. "
-            "Trace or compile the model again here."
-        ) from None
+def _patterns(listed: list[int], counts: list[int]) -> Patterns:
+    found = map(handles.find, listed)
+    return tuple(tuple(itertools.islice(found, count)) for count in counts)
 
 
 def _define(name: str, pairs_schema: str, read_pairs: Callable[..., Any]) -> Any:
@@ -66,7 +61,7 @@ def _define(name: str, pairs_schema: str, read_pairs: Callable[..., Any]) -> Any
 
     @in_compiled_code()
     def backward(*arguments: Any) -> list[Tensor]:
-        call, inputs = parsed(arguments[4:])
+        call, inputs = parsed(arguments[_RESULT_COUNT:])
         return [each.contiguous() for each in call.backward(inputs, arguments[:2], arguments[2:4])]
 
     parameters = f"{_INPUTS}, {pairs_schema}, {_SETTINGS}"
@@ -98,7 +93,8 @@ def _empty_results(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tenso
 
 
 def _empty_gradients(*arguments: Any) -> list[Tensor]:
-    return [each.new_empty(each.shape) for each in Inputs(*arguments[4:8]).differentiable]
+    inputs = Inputs(*arguments[_RESULT_COUNT : _RESULT_COUNT + _INPUT_COUNT])
+    return [each.new_empty(each.shape) for each in inputs.differentiable]
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -106,7 +102,7 @@ def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, 
     ctx.others = inputs[_INPUT_COUNT:]
 
 
-_attention = _define("attention", "str patterns", _patterns)
+_attention = _define("attention", "SymInt[] handles, int[] counts", _patterns)
 _selected_attention = _define(
     "selected_attention", "int block_size, int query_block, bool causal", Selection
 )
@@ -116,4 +112,4 @@ def apply(call: Call, inputs: Inputs) -> tuple[Tensor, Tensor]:
     pairs, *settings = call
     if isinstance(pairs, Selection):
         return _selected_attention(*inputs, *pairs, *settings)
-    return _attention(*inputs, _digests(pairs), *settings)
+    return _attention(*inputs, *_handles(pairs), *settings)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bsviz.compute.calls import Call, Inputs
 from bsviz.compute.derivatives import inside_transform, run_with_autograd
-from bsviz.compute.dispatch import needs_operator
+from bsviz.compute.dispatch import is_traced
 from bsviz.compute.runners import AnyRunner, portable_only
 from bsviz.pattern import Pattern
 
@@ -23,7 +23,7 @@ _known: dict[Hashable, tuple[Call, weakref.ref[AnyRunner]]] = {}
 def signature(q: Any, k: Any, v: Any, p: Any, scale: Any, backend: Any) -> Hashable | None:
     """All that the checks and the plan depend on, or None if the call is not worth remembering."""
     is_usual = type(q) is type(k) is type(v) is Tensor and type(p) is Pattern
-    if not is_usual or needs_operator(q) or inside_transform():
+    if not is_usual or is_traced(q) or inside_transform():
         return None
     if type(backend) is not str or not (scale is None or type(scale) is float):
         return None

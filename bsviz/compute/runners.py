@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -31,6 +31,8 @@ PlanT = TypeVar("PlanT", Plan, ListPlan, blockwise.BlockwisePlan)
 Patterns = tuple[tuple[Pattern, ...], ...]
 """[samples][query heads]. An axis of length 1 serves all samples or all heads."""
 
+_NO_CONTEXT = nullcontext()
+
 
 @dataclass(frozen=True)
 class Runner(Generic[PlanT]):
@@ -56,9 +58,12 @@ class Runner(Generic[PlanT]):
         elif self.name != "triton" and torch.amp.is_autocast_available(q.device.type):
             context = torch.autocast(q.device.type, enabled=False)
         else:
-            return function(self.plan, options, q, *others)
-        with context:
-            return function(self.plan, options, q, *others)
+            context = _NO_CONTEXT
+        try:
+            with context:
+                return function(self.plan, options, q, *others)
+        except TooManyTilesError as error:
+            raise PatternError(str(error)) from None
 
     def prepare(self, backward: bool) -> None:
         """Builds the schedules that the first backward pass would otherwise build."""

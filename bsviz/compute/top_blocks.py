@@ -6,12 +6,15 @@ from torch import Tensor
 from bsviz.compute import checks
 from bsviz.compute.calls import check_placement
 from bsviz.compute.derivatives import inside_transform
-from bsviz.compute.dispatch import needs_operator
+from bsviz.compute.dispatch import is_traced
 from bsviz.compute.selected import checked_selection
+from bsviz.errors import PatternError
 from bsviz_kernels.lists.records import Placement
 
 # Scores are computed for this many pairs of a list and a block at a time, to bound the memory.
 _SCORES_AT_A_TIME = 2**24
+# The second, divided by any distance in tokens, is still above the first.
+_LARGEST_SCORE, _OWN_SCORE = 1e28, 1e38
 
 
 def top_blocks(
@@ -27,8 +30,9 @@ def top_blocks(
     """Chooses `count` key blocks for every `query_block` queries, as `selected_attention` takes them.
 
     Returns int32 [batch, key heads, ceil(queries / query_block), count], with -1 in unused slots.
-    The blocks that hold the queries' own tokens come first. The others follow by their score: the
-    product of their mean key with the mean of the queries, over all heads that share the keys.
+    The blocks that hold the queries' own tokens come first, in order. The others follow by their
+    score: the product of their mean key with the mean of the queries, over all heads that share the
+    keys.
 
     With `causal`, only the first query of each list scores, and only blocks before its own. So no
     list depends on a token after its first query.
@@ -40,8 +44,13 @@ def top_blocks(
     if query_start is None:
         checks.require_query_start(q, k)
     count = checks.checked_size("count", count)
+    if (queries := min(selection.query_block, q.shape[2])) > count * selection.block_size:
+        raise PatternError(
+            f"count is {count}, but the {queries} queries of one list lie in more than {count} blocks "
+            f"of {selection.block_size}. Raise count, or lower query_block."
+        )
     start = 0 if start is None else start
-    choose = _operator if needs_operator(q) or inside_transform() else _choose
+    choose = _operator if is_traced(q) or inside_transform() else _choose
     return choose(q.detach(), k.detach(), starts, start, count, *selection)
 
 
@@ -71,10 +80,11 @@ def _choose(
     scoring = q[:, :, ::query_block] if causal else _means(q, query_block)
     scoring = scoring.unflatten(1, (key_heads, -1)).mean(2, dtype=mean_keys.dtype)
 
-    block_starts = torch.arange(-query_start, key_len - query_start, block_size, device=q.device)
+    first_end = block_size - query_start
+    block_ends = torch.arange(first_end, first_end + key_len, block_size, device=q.device)
     if query_starts is not None:
-        block_starts = block_starts - placement.per_sample(k)[0].view(-1, 1, 1, 1)
-    kept, limits = min(count, mean_keys.shape[2]), torch.finfo(mean_keys.dtype)
+        block_ends = block_ends - placement.per_sample(k)[0].view(-1, 1, 1, 1)
+    kept = min(count, mean_keys.shape[2])
     lists_at_a_time = max(1, _SCORES_AT_A_TIME // max(1, batch * key_heads * mean_keys.shape[2]))
     parts = []
     for nth, queries in enumerate(scoring.split(lists_at_a_time, 2)):
@@ -84,17 +94,18 @@ def _choose(
         first_tokens = torch.arange(
             first, first + queries.shape[2] * query_block, query_block, device=q.device
         )
-        # How far each block starts after each list's first query.
-        ahead = block_starts - first_tokens[:, None]
-        is_later = ahead >= query_block
+        # How far each block ends after each list's first query.
+        ahead = block_ends - first_tokens[:, None]
+        is_later = ahead >= query_block + block_size
         if query_len % query_block:
-            is_later |= block_starts >= query_len
-        # Finite scores rank below the own blocks and above the future, whatever q and k hold.
-        scores.nan_to_num_(limits.min, limits.max, limits.min)
+            is_later |= block_ends >= query_len + block_size
+        # Whatever q and k hold, the own blocks rank first, and the earliest of them highest.
+        scores.nan_to_num_(-_LARGEST_SCORE).clamp_(-_LARGEST_SCORE, _LARGEST_SCORE)
+        scores = torch.where(
+            ahead > 0 if causal else (ahead > 0) & ~is_later, _OWN_SCORE / ahead, scores
+        )
         if causal:
-            scores.masked_fill_(ahead > -block_size, torch.inf).masked_fill_(is_later, -torch.inf)
-        else:
-            scores.masked_fill_((ahead > -block_size) & ~is_later, torch.inf)
+            scores.masked_fill_(is_later, -torch.inf)
         best, blocks = scores.topk(kept)
         parts.append(blocks.int().masked_fill_(best.isneginf(), -1))
     chosen = parts[0] if len(parts) == 1 else torch.cat(parts, 2)

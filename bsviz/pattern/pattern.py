@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 
 from bsviz.cache import SizedCache
 from bsviz.errors import PatternError
-from bsviz.pattern import bits, display, limits
+from bsviz.pattern import bits, display, handles, limits
 from bsviz.pattern.indices import Mask
 from bsviz.pattern.layout import draws, tokens
 from bsviz.pattern.layout.block_layout import BlockLayout, block_grid, build_layout
@@ -22,8 +23,6 @@ from bsviz.pattern.spec import Spec
 from bsviz_kernels.tiles import Tiles, TooManyTilesError, retile
 
 _layouts: SizedCache[BlockLayout] = SizedCache(lambda layout: layout.nbytes, max_bytes=2**29)
-traced_patterns: dict[str, "Pattern"] = {}
-"""By digest, the patterns that a graph traced by PyTorch refers to. The graph may run at any time."""
 
 
 class Pattern(Spec):
@@ -132,9 +131,25 @@ class Pattern(Spec):
         """A Plotly figure of the blocks, coloured by rule."""
         return display.renderer().plot(self)
 
+    @cached_property
+    def _handle(self) -> int:
+        """A number from which `handles.find` gives a pattern with the same mask."""
+        handle = int(self.digest[:15], 16)
+        self.__dict__["_handle_entry"] = handles.register(handle, self)
+        return handle
+
     def _keep_for_traced_code(self) -> None:
         # This is a method because torch.compile 2.11 passes no other object to untraced code.
-        traced_patterns.setdefault(self.digest, self)
+        handles.keep_for_ever(self._handle)
+
+    def __getstate__(self) -> dict[Any, Any]:
+        # A handle has to be registered in the process that uses it.
+        state = super().__getstate__()
+        kept = {name: value for name, value in self.__dict__.items() if "_handle" not in name}
+        return state | {"__dict__": kept}
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        return self.replace()
 
     def _repr_html_(self) -> str:
         return display.renderer().html(self)

@@ -7,7 +7,7 @@ Then only the causal diagonal and the end of the keys cut a tile, so a few masks
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ import triton.language as tl
 from torch import Tensor
 
 from bsviz_kernels import tiles, tuning
-from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured, upload
+from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured, require_room, upload
 from bsviz_kernels.lists.cleaning import clean
 from bsviz_kernels.lists.columns import Entries, column_schedule
 from bsviz_kernels.lists.records import ChosenLists, ListPlan, Placement
@@ -61,25 +61,20 @@ class _TileShape:
     causal: bool
 
 
-class _Masks(NamedTuple):
-    """Mask 2 n + s is for a tile whose first key lies `n × step − keys` tokens after its first query.
-    With s = 1, the keys end inside the tile. So mask 0 allows every pair, and the last allows none.
-    """
-
-    table: Tensor
-    is_reused: bool = True
-
-
 @lru_cache(maxsize=256)
 def _masks(
     queries: int, keys: int, last_keys: int, transposed: bool, device: torch.device
-) -> _Masks:
+) -> Tensor:
+    """Mask 2 n + s is for a tile whose first key lies `n × min(queries, keys) − keys` tokens after
+    its first query. With s = 1, the keys end inside the tile. Mask 0 allows every pair, and the last
+    allows none.
+    """
     offsets = np.arange(-keys, queries + 1, min(queries, keys))[:, None, None, None]
     query, key = np.arange(queries)[:, None], np.arange(keys)
     allowed = (key + offsets <= query) & (key < np.array([keys, last_keys])[:, None, None])
     allowed = allowed.reshape(-1, queries, keys)
     words = mask_table(tiles.pack(allowed.swapaxes(1, 2) if transposed else allowed))
-    return _Masks(upload([words], device)[0])
+    return upload([words], device)[0]
 
 
 @triton.jit
@@ -152,7 +147,7 @@ def write_row_tasks(
 def write_column_entries(
     bounds: tl.tensor,
     visits: tl.tensor,
-    parts: tl.tensor,
+    sort_keys: tl.tensor,
     key_visits: tl.tensor,
     tokens: tl.int32,
     heads: tl.int32,
@@ -162,7 +157,7 @@ def write_column_entries(
     unused: tl.int32,
     SHAPE: tl.constexpr,
 ) -> None:
-    """Writes a row's `Entries`. `unused` is the part of an entry that names no key."""
+    """Writes a row's `Entries`. `unused` is the sort key of an entry that names no key."""
     place, visit_bounds = _find_list(bounds, (tokens, heads, list_heads), SHAPE.queries)
     sample, head, row = place
     first, _, end = visit_bounds
@@ -174,8 +169,8 @@ def write_column_entries(
         mask_id = _mask_id(row, column, tokens, SHAPE)
         # A full tile's queries are read without bounds checks, so a short last row needs a mask.
         mask_id = tl.where(row == tokens // SHAPE.queries, tl.maximum(mask_id, 0), mask_id)
-        part = 2 * (first_column + column) + (mask_id != FULL).to(tl.int32)
-        tl.store(parts + entry, tl.where(is_used, part, unused), slot < capacity)
+        sort_key = 2 * (first_column + column) + (mask_id != FULL).to(tl.int32)
+        tl.store(sort_keys + entry, tl.where(is_used, sort_key, unused), slot < capacity)
         fields = key_visits + VISIT_FIELDS * entry
         tl.store(fields + VISIT_TARGET, head % group_size << MEMBER_SHIFT | row, slot < capacity)
         tl.store(fields + VISIT_MASK_ID, mask_id, slot < capacity)
@@ -191,7 +186,7 @@ def build(
     (batch, heads, tokens, _), key_heads, by_key = query.shape, key.shape[1], name == "key_grad"
     queries, keys = (config.tile_n, config.tile_m) if by_key else (config.tile_m, config.tile_n)
     masks = _masks(queries, keys, tokens % keys, by_key, query.device)
-    keep_if_captured(masks)
+    keep_if_captured(masks, query)
 
     # Each row of tiles gets a list of its own.
     row_count, blocks = ceil_div(tokens, queries), lists.blocks
@@ -205,18 +200,19 @@ def build(
     arguments: tuple[Any, ...]
     if by_key:
         columns = batch, key_heads, ceil_div(tokens, keys)
+        require_room(rows * capacity)
         entries = Entries(visits.new_empty(rows * capacity), visits.new_empty(rows * capacity, 2))
         more_sizes = heads // key_heads, capacity, 2 * math.prod(columns)
         arguments = bounds, visits, *entries, *sizes, *more_sizes, shape
         _write_column_entries.launch((query.device, shape), (rows, 1), *arguments, num_warps=1)
-        return column_schedule(entries, columns, masks.table, workers, _SHORTEST_SPLIT)
+        return column_schedule(entries, columns, masks, workers, _SHORTEST_SPLIT)
 
     workers = min(workers, rows) if config.hopper else rows
     tasks, worker_starts = visits.new_empty(rows, len(TaskField)), visits.new_empty(workers + 1)
-    arguments = bounds, visits, tasks, worker_starts, *sizes, workers, len(masks.table) - 1, shape
+    arguments = bounds, visits, tasks, worker_starts, *sizes, workers, len(masks) - 1, shape
     _write_row_tasks.launch((query.device, shape), (rows, 1), *arguments, num_warps=1)
     no_merges, no_scratch = (
         tasks.new_empty(0, len(MergeField)),
         tasks.new_empty(0, dtype=torch.float32),
     )
-    return DeviceSchedule(tasks, visits, masks.table, no_merges, worker_starts, 0, no_scratch)
+    return DeviceSchedule(tasks, visits, masks, no_merges, worker_starts, 0, no_scratch)

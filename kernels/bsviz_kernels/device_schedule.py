@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from bsviz_kernels.schedule import Schedule
-from bsviz_kernels.tiles import Indices
+from bsviz_kernels.tiles import Indices, TooManyTilesError
 
+_MAX_VISITS = 10**9
 # A captured CUDA graph holds raw addresses, so the tables that it reads must never be freed.
 _captured: dict[int, Any] = {}
 _in_compiled_code = ContextVar("in_compiled_code", default=False)
@@ -37,16 +38,22 @@ class DeviceSchedule(NamedTuple):
     """Whether the tables outlive the call, as those built on the host do."""
 
 
+def require_room(visits: int) -> None:
+    """Refuses a table that is built on the device, if its offsets would not fit in 32 bits."""
+    if visits > _MAX_VISITS:
+        raise TooManyTilesError(
+            f"This call lists up to {visits:,} key tiles, and the limit is {_MAX_VISITS:,}. Use fewer "
+            "slots or a larger query_block, or run a few heads or samples at a time."
+        )
+
+
 def is_capturing(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def keep_if_captured(tables: Any) -> None:
-    """Keeps cached tables for ever if a CUDA graph is recording a launch that reads them.
-
-    `tables` is a record with the field `is_reused`, whose first field is a tensor.
-    """
-    if tables.is_reused and is_capturing(tables[0]):
+def keep_if_captured(tables: Any, on: Tensor) -> None:
+    """Keeps cached tables for ever, if a CUDA graph is recording on the device of `on`."""
+    if is_capturing(on):
         _captured[id(tables)] = tables
 
 

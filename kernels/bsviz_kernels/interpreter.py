@@ -17,6 +17,7 @@ from bsviz_kernels.child import Child, connect
 from bsviz_kernels.lists.records import ListPlan
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Plan
+from bsviz_kernels.tiles import TooManyTilesError
 
 _lock = threading.Lock()
 _child: Child | None = None
@@ -58,6 +59,8 @@ def _call(
             # After Ctrl-C, the next call would otherwise receive the answer to this one.
             _child.kill()
             raise
+    if isinstance(reply, TooManyTilesError):
+        raise reply
     if isinstance(reply, str):
         raise RuntimeError(f"The kernel failed in Triton's interpreter:\n{reply}")
     *results, pair_count = _converted(reply, _to_tensor)
@@ -102,6 +105,8 @@ def _serve() -> None:
             name, plan, options, *tensors = _converted(request, _to_tensor)
             results = getattr(launch, name)(plan, options, *tensors)
             answer = _converted((*results, options.pair_counter), _to_array)
+        except TooManyTilesError as error:
+            answer = error
         except Exception:
             answer = traceback.format_exc()
         reply(answer)

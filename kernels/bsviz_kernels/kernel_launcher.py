@@ -105,7 +105,8 @@ class KernelLauncher:
         """Launches the kernel. `tensors` are as in `_OPERANDS`, and `more` are the arguments between
         them and the schedule's tables.
         """
-        keep_if_captured(schedule)
+        if schedule.is_reused:
+            keep_if_captured(schedule, schedule.tasks)
         operands = list(map(operator.call, self._converters, tensors))
         variant = stride_types(*operands) if self._takes_pointers else None
         operands += *more, schedule.tasks, schedule.visits, schedule.masks

@@ -113,10 +113,14 @@ def ceil_div(number: int, divisor: int) -> int:
     return -(-number // divisor)
 
 
+def power_of_two_at_least(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
 @cache
 def padded_head_size(head_size: int) -> int:
     """Rounds up to a power of two, as Triton's tensors need, and to 16, as its products need."""
-    return max(16, 1 << (head_size - 1).bit_length())
+    return max(16, power_of_two_at_least(head_size))
 
 
 def tile_side(block_size: int) -> int:

@@ -1,13 +1,22 @@
 """Both calls as PyTorch operators: opcheck, torch.compile, checkpointing and vmap."""
 
+import copy
+import gc
+import pickle
+import weakref
+
 import pytest
 import torch
-from torch.func import grad, vmap
+from torch.autograd import forward_ad
+from torch.func import grad, jvp, vmap
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import bsviz
+from bsviz.cache import SizedCache
 from bsviz.compute import dispatch
+from bsviz.pattern import handles
 from pair_reference import random_inputs
 from specs import make, window
 from tensors import GPU, device_for, every_backend
@@ -166,3 +175,51 @@ def test_pytorch_s_private_count_of_dispatch_modes_still_works():
     seen = [dispatch._dispatch_modes()]
     make_fx(lambda x: seen.append(dispatch._dispatch_modes()) or x)(torch.ones(2))
     assert seen == [0, 1]
+
+
+def test_one_compiled_graph_serves_new_documents_at_every_step():
+    def step(q, k, v, sinks, pattern):
+        return (bsviz.attention(q, k, v, pattern),)
+
+    tensors, compiled = leaves("torch"), torch.compile(step, fullgraph=True, backend="aot_eager")
+    for cut in range(1, 14):
+        pattern = PATTERN.replace(documents=[cut, 40 - cut])
+        with torch.compiler.set_stance("default" if cut < 3 else "fail_on_recompile"):
+            found = with_gradients(compiled, tensors, pattern)
+        torch.testing.assert_close(found, with_gradients(step, tensors, pattern))
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda p: pickle.loads(pickle.dumps(p))]
+)
+def test_a_handle_lives_as_long_as_any_copy_of_its_pattern(duplicate, monkeypatch):
+    monkeypatch.setattr(handles, "_recent", SizedCache(lambda entry: 0, 0))
+    original = make(77, 7, window(2))
+    handle, twin = original._handle, duplicate(original)
+    assert twin == original
+    del original
+    gc.collect()
+    assert handles.find(twin._handle) == twin
+    entry = weakref.ref(handles._entries[handle])
+    del twin
+    handles._recent = None
+    gc.collect()
+    assert entry() is None
+
+
+def test_tracing_never_drops_a_tangent():
+    q, k, v, _ = (each.detach() for each in leaves("torch", batch=1))
+
+    def by_jvp(q):
+        return jvp(lambda x: bsviz.attention(x, k, v, PATTERN), (q,), (q,))[1]
+
+    def by_dual(q):
+        with forward_ad.dual_level():
+            output = bsviz.attention(forward_ad.make_dual(q, q), k, v, PATTERN)
+            return forward_ad.unpack_dual(output).tangent
+
+    expected = by_jvp(q)
+    for function in (by_jvp, by_dual):
+        torch.testing.assert_close(torch.compile(function, backend="aot_eager")(q), expected)
+    with FlopCounterMode(display=False):
+        torch.testing.assert_close(by_dual(q), expected)

@@ -105,13 +105,14 @@ def test_the_lse_joins_two_halves_of_the_keys(backend):
 
 @every_backend
 @pytest.mark.parametrize("query_start", [None, 0])
-def test_a_sink_of_minus_infinity_is_no_sink(backend, query_start):
+@pytest.mark.parametrize("logit", [-torch.inf, torch.finfo().min])
+def test_a_sink_of_minus_infinity_is_no_sink(backend, query_start, logit):
     pattern = make(40, 16, window(0), remove_blocks=[[1, 1]])
     q, k, v = tensors_for(backend, 40 if query_start is None else 39, 40, batch=1)
     call = partial(
         bsviz.attention, p=pattern, backend=backend, query_start=query_start, return_lse=True
     )
-    sinks = q.new_full((4,), -torch.inf).requires_grad_()
+    sinks = q.new_full((4,), logit).requires_grad_()
     output, lse = call(q, k, v, sinks=sinks)
     torch.testing.assert_close((output, lse), call(q, k, v))
     assert torch.autograd.grad(output.sum(), sinks)[0].tolist() == [0] * 4
@@ -144,7 +145,21 @@ def test_no_queries_or_no_keys(query_len, key_len):
     output, lse = bsviz.attention(q, k, v, STREAMING, query_start=0, return_lse=True)
     assert torch.equal(output, torch.zeros(2, 4, query_len, 4))
     assert torch.equal(lse, torch.full((2, 4, query_len), -torch.inf))
-    assert not any(each.any() for each in torch.autograd.grad(output.sum(), (q, k, v)))
+    sinks = torch.zeros(4, requires_grad=True)
+    output = bsviz.attention(q, k, v, STREAMING, query_start=0, sinks=sinks)
+    assert not any(each.any() for each in torch.autograd.grad(output.sum(), (q, k, v, sinks)))
+    with pytest.raises(bsviz.PatternError, match="query_start must be from 0"):
+        bsviz.attention(q, k, v, STREAMING, query_start=-5)
+
+
+@every_backend
+def test_a_query_start_of_zero_also_leaves_out_unread_keys(backend):
+    pattern = make(32, 16, {"type": "columns", "unit": "tokens", "stride": 2})
+    q, k, v = tensors_for(backend, 32, 32, batch=1)
+    expected = bsviz.attention(q, k, v, pattern, backend="torch")
+    k[:, :, 1::2] = v[:, :, 1::2] = torch.nan
+    found = bsviz.attention(q, k, v, pattern, backend=backend, query_start=0)
+    assert_close("output", found, expected, torch.float32)
 
 
 @pytest.mark.parametrize(

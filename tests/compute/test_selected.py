@@ -151,3 +151,27 @@ def test_a_wrong_argument_is_refused_by_name(change, message):
     arguments = {"blocks": torch.zeros(1, 1, 2, 3, dtype=torch.int32), "block_size": 8} | change
     with pytest.raises(bsviz.PatternError, match=message):
         bsviz.selected_attention(*tensors_for("torch", 12, 40), **arguments)
+
+
+@every_backend
+def test_keys_after_the_last_query_that_names_their_block_may_hold_nan(backend):
+    q, k, v = tensors_for(backend, 8, 32)
+    blocks = torch.tensor([1] * 4 + [0] * 4, device=q.device).view(1, 1, 8, 1)
+    placement = {"query_block": 1, "causal": True, "query_start": 16}
+    call = partial(
+        bsviz.selected_attention, blocks=blocks, block_size=16, backend=backend, **placement
+    )
+    poisoned = [q, *(torch.cat([x[:, :, :20], x[:, :, 20:] * torch.nan], 2) for x in (k, v))]
+    assert_matches(call, [q, k, v], chosen_mask(blocks, 16, q, k, **placement), poisoned=poisoned)
+
+
+@every_backend
+def test_blocks_far_longer_than_the_tensors(backend):
+    check(backend, tensors_for(backend, 20, 20), [[[[1, 0]]]], 2**30, causal=True)
+
+
+def test_more_listed_tiles_than_32_bits_can_index_are_refused():
+    q, k, v = tensors_for("interpreter", 4096, 4096)
+    blocks = torch.zeros(1, 2, 4096, 2000, dtype=torch.int32)
+    with pytest.raises(bsviz.PatternError, match="the limit is 1,000,000,000"):
+        bsviz.selected_attention(q, k, v, blocks, 4095, query_block=1, backend="interpreter")

@@ -27,7 +27,7 @@ def expected_blocks(queries, keys, first, block_size, count, causal):
 def test_it_keeps_the_own_blocks_and_then_the_best(backend, data):
     key_len, block_size = data.draw(st.integers(1, 60)), data.draw(st.sampled_from([1, 4, 7]))
     query_block, causal = data.draw(st.sampled_from([1, 3, block_size])), data.draw(st.booleans())
-    query_len, count = data.draw(st.integers(1, key_len)), data.draw(st.integers(1, 9))
+    query_len, count = data.draw(st.integers(1, key_len)), data.draw(st.integers(3, 9))
     starts = [0, key_len - query_len]
     q, k, _ = random_inputs(2, 4, 2, query_len, key_len, (8, 8), torch.float64, device_for(backend))
     placement = {"query_block": query_block, "query_start": torch.tensor(starts, device=q.device)}
@@ -42,7 +42,7 @@ def test_it_keeps_the_own_blocks_and_then_the_best(backend, data):
             )
             used = [block for block in found[sample, head, nth].tolist() if block != -1]
             assert len(used) == min(count, len(own | best))
-            assert set(used[: len(own)]) <= own
+            assert used[: len(own)] == sorted(own)[:count]
             assert set(used[len(own) :]) == best
 
 
@@ -66,6 +66,7 @@ def test_scoring_a_few_lists_at_a_time_changes_nothing(monkeypatch):
     ("change", "message"),
     [
         ({"count": 0}, "count must be a whole number"),
+        ({"count": 1, "block_size": 1, "query_block": 2}, "count is 1, but the 2 queries"),
         ({"query_start": None}, "have 2 and 9.*query_start"),
         ({"query_start": -1}, "query_start must be from 0"),
         ({"k": torch.zeros(1, 1, 9, 5)}, "q and k must agree in batch and head size"),
@@ -75,3 +76,8 @@ def test_a_wrong_argument_is_refused_by_name(change, message):
     arguments = {"q": torch.zeros(1, 1, 2, 4), "k": torch.zeros(1, 1, 9, 4), "block_size": 4}
     with pytest.raises(bsviz.PatternError, match=message):
         bsviz.top_blocks(**arguments | {"count": 2, "query_start": 7} | change)
+
+
+def test_the_first_query_keeps_its_block_when_the_queries_straddle_two():
+    q, k, _ = random_inputs(1, 1, 1, 16, 32, (8, 8), torch.float32, "cpu")
+    assert bsviz.top_blocks(q, k, 16, 1, causal=True, query_start=8).item() == 0

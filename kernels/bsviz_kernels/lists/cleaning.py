@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents
 
+from bsviz_kernels.device_schedule import require_room
 from bsviz_kernels.lists.geometry import NO_LIMIT, ListTables, clamp, read_span
 from bsviz_kernels.lists.records import ChosenLists, Placement
 from bsviz_kernels.reused_kernel import ReusedKernel, dtype_of
@@ -176,6 +177,7 @@ def clean(
     group_count, group_slots = ceil_div(given_lists, merged_lists), merged_lists * slots
     programs = batch * list_heads * group_count
     capacity = group_slots * ceil_div(lists.block_size, tile_n)
+    require_room(programs * capacity)
     bounds = blocks.new_empty((batch, list_heads, group_count, 3), dtype=torch.int32)
     visits = bounds.new_empty((programs * capacity + READ_AHEAD, 2))
     scratch = bounds.new_empty(2 * programs * group_slots)

@@ -37,39 +37,44 @@ LENGTH_CLASSES = tl.constexpr(4)
 class Entries(NamedTuple):
     """One entry for each visit of the dK and dV pass. In a column, entries keep their order."""
 
-    parts: Tensor
+    sort_keys: Tensor
     """[entries]: 2 × column, plus 1 if the tile has a mask. It is 2 × columns for an unused one."""
     visits: Tensor
     """[entries, VisitField]"""
 
 
-@triton.jit(do_not_specialize=["column_count", "key_heads", "key_tiles", "cuts", "shortest_split"])
+@triton.jit(
+    do_not_specialize=["column_count", "key_heads", "key_tiles", "boundaries", "shortest_split"]
+)
 def write_column_tasks(
-    parts: tl.tensor,
+    sort_keys: tl.tensor,
     starts: tl.tensor,
     tasks: tl.tensor,
-    ranks: tl.tensor,
+    priorities: tl.tensor,
     merges: tl.tensor,
     column_count: tl.int32,
     key_heads: tl.int32,
     key_tiles: tl.int32,
-    cuts: tl.int32,
+    boundaries: tl.int32,
     shortest_split: tl.int32,
 ) -> None:
-    """`parts` is sorted, and `starts` gives the first entry of each part.
+    """Writes the tasks and merges. `sort_keys` is sorted, and `starts` gives where each value starts.
 
-    Marks divide the entries into at most `cuts` runs of `longest`. A longer column holds at least one
-    mark, and each mark has two tasks with a slot each, which is enough to split it. So no column needs
-    to know how the others are split. After those tasks, each column has one for when it is not split.
+    Imagine a *boundary* after every `longest` entries, at most `boundaries` in all. A column that is
+    longer than that holds at least one boundary. Each boundary owns two tasks and two slots, which is
+    enough to split the column that holds it. So all columns can be split independently. The later
+    tasks are one for each column, and are used if the column is not split.
     """
     task = tl.program_id(0) * TASKS_PER_PROGRAM + tl.arange(0, TASKS_PER_PROGRAM)
     total = tl.load(starts + 2 * column_count)
-    longest = tl.maximum(tl.cdiv(total, cuts), shortest_split)
-    is_of_mark, mark = task < 2 * cuts, task // 2
-    part_at_mark = tl.load(
-        parts + mark * longest, is_of_mark & (mark * longest < total), 2 * column_count
+    longest = tl.maximum(tl.cdiv(total, boundaries), shortest_split)
+    is_of_boundary, boundary = task < 2 * boundaries, task // 2
+    key_at_boundary = tl.load(
+        sort_keys + boundary * longest,
+        is_of_boundary & (boundary * longest < total),
+        2 * column_count,
     )
-    column = tl.where(is_of_mark, part_at_mark // 2, task - 2 * cuts)
+    column = tl.where(is_of_boundary, key_at_boundary // 2, task - 2 * boundaries)
     exists = column < column_count
     begin = tl.load(starts + 2 * column, exists, other=0)
     first_masked = tl.load(starts + 2 * column + 1, exists, other=0)
@@ -77,30 +82,30 @@ def write_column_tasks(
 
     count = tl.maximum(tl.cdiv(length, longest), 1)
     first_slot = 2 * tl.cdiv(begin, longest)
-    nth = tl.where(is_of_mark, task - first_slot, 0)
-    is_used = exists & (is_of_mark == (count > 1)) & (nth < count)
+    nth = tl.where(is_of_boundary, task - first_slot, 0)
+    is_used = exists & (is_of_boundary == (count > 1)) & (nth < count)
     first = tl.where(is_used, begin + nth * (length // count) + tl.minimum(nth, length % count), 0)
     end = tl.where(is_used, first + length // count + (nth < length % count).to(tl.int32), 0)
     head_id = tl.where(is_used, column // key_tiles, 0)
     sample, head = head_id // key_heads, head_id % key_heads
     row = tl.where(is_used, column % key_tiles, key_tiles)
     bounds = (first, tl.minimum(tl.maximum(first_masked, first), end), end)
-    in_table = task < 2 * cuts + column_count
+    in_table = task < 2 * boundaries + column_count
     write_task(
         tasks,
         task,
         (sample, head, row),
         bounds,
-        tl.where(is_used & is_of_mark, task, NO_SLOT),
+        tl.where(is_used & is_of_boundary, task, NO_SLOT),
         in_table,
     )
     tl.store(
-        ranks + task,
+        priorities + task,
         (-((end - first) * LENGTH_CLASSES // longest)).to(tl.int8),
         in_table,
     )
 
-    merge, writes_merge = merges + MERGE_FIELDS * mark, is_of_mark & (task % 2 == 0)
+    merge, writes_merge = merges + MERGE_FIELDS * boundary, is_of_boundary & (task % 2 == 0)
     is_merged = is_used & (nth == 0)
     tl.store(merge + MERGE_BATCH, sample, writes_merge)
     tl.store(merge + MERGE_HEAD, head, writes_merge)
@@ -124,42 +129,45 @@ def column_schedule(
     So a block that nearly every query chooses is shared by many programs. `columns` is (batch, key
     heads, key tiles). A column of at most `shortest_split` entries is never split.
     """
-    column_count, device = math.prod(columns), entries.parts.device
-    parts, order = entries.parts.sort(stable=True)
-    visits = parts.new_empty(len(parts) + READ_AHEAD, 2)
+    column_count, device = math.prod(columns), entries.sort_keys.device
+    sort_keys, order = entries.sort_keys.sort(stable=True)
+    visits = sort_keys.new_empty(len(sort_keys) + READ_AHEAD, 2)
     # One 64-bit element for each visit is copied much faster than a row of two.
     torch.index_select(
         entries.visits.view(torch.int64)[:, 0],
         0,
         order,
-        out=visits.view(torch.int64)[: len(parts), 0],
+        out=visits.view(torch.int64)[: len(sort_keys), 0],
     )
-    cuts = min(2 * workers, ceil_div(len(parts), shortest_split))
-    task_count = 2 * cuts + column_count
+    boundaries = min(2 * workers, ceil_div(len(sort_keys), shortest_split))
+    task_count = 2 * boundaries + column_count
     numbers = torch.arange(task_count + column_count + 1, dtype=torch.int32, device=device)
-    starts = torch.searchsorted(parts, numbers[: 2 * column_count + 1], out_int32=True)
+    starts = torch.searchsorted(sort_keys, numbers[: 2 * column_count + 1], out_int32=True)
 
     tasks, merges = (
-        parts.new_empty(task_count, len(TaskField)),
-        parts.new_empty(cuts, len(MergeField)),
+        sort_keys.new_empty(task_count, len(TaskField)),
+        sort_keys.new_empty(boundaries, len(MergeField)),
     )
-    ranks = parts.new_empty(task_count, dtype=torch.int8)
+    priorities = sort_keys.new_empty(task_count, dtype=torch.int8)
     grid = ceil_div(task_count, TASKS_PER_PROGRAM.value), 1
     _write_column_tasks.launch(
         device,
         grid,
-        parts,
+        sort_keys,
         starts,
         tasks,
-        ranks,
+        priorities,
         merges,
         column_count,
         *columns[1:],
-        cuts,
+        boundaries,
         shortest_split,
     )
-    tasks, no_scratch = tasks[ranks.argsort(stable=True)], parts.new_empty(0, dtype=torch.float32)
+    tasks, no_scratch = (
+        tasks[priorities.argsort(stable=True)],
+        sort_keys.new_empty(0, dtype=torch.float32),
+    )
     # Each task is a program of its own, so the GPU itself gives the next one to a free worker.
     return DeviceSchedule(
-        tasks, visits, masks, merges, numbers[: task_count + 1], 2 * cuts, no_scratch
+        tasks, visits, masks, merges, numbers[: task_count + 1], 2 * boundaries, no_scratch
     )

@@ -7,6 +7,7 @@ For a pattern, an entry's visit is (list head << MEMBER_SHIFT | row, mask id). F
 import torch
 from torch import Tensor
 
+from bsviz_kernels.device_schedule import require_room
 from bsviz_kernels.lists.cleaning import Cleaned
 from bsviz_kernels.lists.columns import Entries
 from bsviz_kernels.lists.records import PatternLists, Placement
@@ -19,17 +20,17 @@ def _count_to(end: int, like: Tensor) -> Tensor:
 
 
 def _entries(
-    parts: Tensor, is_used: Tensor, fields: tuple[Tensor, Tensor], columns: tuple[int, int, int]
+    sort_keys: Tensor, is_used: Tensor, fields: tuple[Tensor, Tensor], columns: tuple[int, int, int]
 ) -> Entries:
-    """The tensors broadcast to [batch, list heads, ...]. `parts` count within one key head, and
+    """The tensors broadcast to [batch, list heads, ...]. `sort_keys` count within one key head, and
     `columns` is (batch, key heads, key tiles).
     """
     batch, key_heads, key_tiles = columns
-    parts, *both = torch.broadcast_tensors(parts, *fields, is_used)
-    first_parts = _count_to(batch * key_heads, parts)[:, None] * (2 * key_tiles)
-    parts = parts.reshape(batch * key_heads, -1) + first_parts
-    parts = parts.where(both[2].reshape(parts.shape), 2 * batch * key_heads * key_tiles)
-    return Entries(parts.flatten(), torch.stack(both[:2], -1).view(-1, 2))
+    sort_keys, *both = torch.broadcast_tensors(sort_keys, *fields, is_used)
+    first_keys = _count_to(batch * key_heads, sort_keys)[:, None] * (2 * key_tiles)
+    sort_keys = sort_keys.reshape(batch * key_heads, -1) + first_keys
+    sort_keys = sort_keys.where(both[2].reshape(sort_keys.shape), 2 * batch * key_heads * key_tiles)
+    return Entries(sort_keys.flatten(), torch.stack(both[:2], -1).view(-1, 2))
 
 
 def chosen_entries(cleaned: Cleaned, key_heads: int, key_tiles: int) -> Entries:
@@ -56,6 +57,7 @@ def pattern_entries(
 
     most_rows = -(-query_len // lists.height) + 1
     capacity = max(1, min(lists.most_visits, most_rows * lists.longest_row))
+    require_room(len(key) * lists.list_heads * capacity)
     visit = row_starts[first_row] + _count_to(capacity, key)
     key_tile, mask_id = lists.visits[visit.clamp(max=len(lists.visits) - 1)].unbind(-1)
     is_used = (visit < row_starts[end_row]) & (key_tile * lists.width < key_count) & (first < end)

@@ -218,6 +218,13 @@ def mask_word(
 
 
 @triton.jit
+def _highest_bit(bits: tl.tensor) -> tl.tensor:
+    """The index of the highest set bit, read from the exponent of the number as a float."""
+    # With no two neighbouring bits set, the conversion cannot round up to the next power of two.
+    return ((bits & ~(bits >> 1)).to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
+
+
+@triton.jit
 def wanted_keys(
     tables: ListTables, visit: tl.tuple, rows: Rows, span: Span, TILING: tl.constexpr
 ) -> tl.tensor:
@@ -236,7 +243,14 @@ def wanted_keys(
         wanted = (bits >> key % 32 & 1 != 0) & (key < end - first)
     else:
         if TILING.causal:
-            end = tl.minimum(end, span.first_position + rows.end_token)
+            end_token = rows.end_token
+            if TILING.merged_lists > 1:
+                group_start = rows.first_token - rows.first_token % TILING.group_tokens
+                lists_until_last = _highest_bit(mask_id) + 1
+                end_token = tl.minimum(
+                    end_token, group_start + lists_until_last * TILING.list_tokens
+                )
+            end = tl.minimum(end, span.first_position + end_token)
         wanted = key < end - first
     return wanted
 

@@ -17,7 +17,14 @@ from bsviz_kernels.lists.entries import chosen_entries, pattern_entries
 from bsviz_kernels.lists.forward import attend_lists, merge_splits
 from bsviz_kernels.lists.geometry import ListTables
 from bsviz_kernels.lists.records import ListPlan, PatternLists
-from bsviz_kernels.lists.tiling import Problem, Tiling, choose_tiling, query_class, split_count
+from bsviz_kernels.lists.tiling import (
+    Problem,
+    Tiling,
+    choose_tiling,
+    most_merged_lists,
+    query_class,
+    split_count,
+)
 from bsviz_kernels.operands import aligned_statistic, by_pointer
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Pass
@@ -48,11 +55,12 @@ def _tiling(plan: ListPlan, query: Tensor, value: Tensor, name: Pass) -> Tiling:
     _, heads, query_len, head_size = query.shape
     heads_per_list = heads // lists.list_heads
     if isinstance(lists, PatternLists):
-        list_tokens, block_size, slots = lists.height, lists.width, None
+        list_tokens, block_size, merged = lists.height, lists.width, None
     else:
-        list_tokens, block_size, slots = lists.query_block, lists.block_size, lists.blocks.shape[3]
+        list_tokens, block_size = lists.query_block, lists.block_size
+        merged = most_merged_lists(*lists.blocks.shape[2:])
     sizes = head_size, value.shape[3], heads_per_list, list_tokens, block_size
-    problem = Problem(plan.card, plan.element_bytes, *sizes, lists.causal, slots)
+    problem = Problem(plan.card, plan.element_bytes, *sizes, lists.causal, merged)
     return choose_tiling(problem, query_class(query_len, heads_per_list), name)
 
 
@@ -71,7 +79,7 @@ def _by_query(plan: ListPlan, tiling: Tiling, query: Tensor, key: Tensor) -> _By
     batch, heads, query_len, _ = query.shape
     _, key_heads, key_len, _ = key.shape
     if isinstance(lists, PatternLists):
-        keep_if_captured(lists)
+        keep_if_captured(lists, query)
         tables = ListTables(lists.bounds, lists.visits, lists.masks, lists.pattern_ids)
         # The first query can be anywhere in its tile.
         tile_count = ceil_div(query_len + tiling.tokens - 1, tiling.tokens)

@@ -60,7 +60,6 @@ class PatternLists(NamedTuple):
     longest_row: int
     most_visits: int
     """The visits of the largest pattern."""
-    is_reused: bool = True
 
     @property
     def row_count(self) -> int:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from bsviz_kernels.plan import Pass
-from bsviz_kernels.tuning import Card, padded_head_size, tile_side
+from bsviz_kernels.tuning import Card, padded_head_size, power_of_two_at_least, tile_side
 
 # A visit records which of its query group's lists name it in the bits of one integer.
 _MAX_MERGED_LISTS = 31
@@ -80,12 +80,12 @@ class Problem(NamedTuple):
     list_tokens: int
     block_size: int
     causal: bool
-    slots: int | None
+    most_merged_lists: int | None
     """None for a pattern."""
 
 
-def _power_of_two_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
+def most_merged_lists(list_count: int, slots: int) -> int:
+    return 1 if list_count == 1 else max(1, min(_MAX_MERGED_LISTS, _MAX_MERGED_SLOTS // slots))
 
 
 def _on_tensor_cores(card: Card, element_bytes: int) -> bool:
@@ -124,18 +124,18 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
         tallest = 32 if largest_size <= 128 else 16
 
     list_rows, merged = problem.list_tokens * heads, 1
-    if problem.slots is not None:
+    if problem.most_merged_lists is not None:
         wanted = min(rows, tallest, _MERGED_ROWS) // list_rows
-        merged = max(1, min(wanted, _MAX_MERGED_LISTS, _MAX_MERGED_SLOTS // problem.slots))
-    tile_m = max(_SMALLEST_TILE, min(rows, tallest, _power_of_two_above(list_rows * merged)))
+        merged = max(1, min(wanted, problem.most_merged_lists))
+    tile_m = max(_SMALLEST_TILE, min(rows, tallest, power_of_two_at_least(list_rows * merged)))
     if name == "key_grad":
         # This pass gathers its rows from many lists.
         tile_m, merged = min(tallest, 32), 1
     packed_heads = -(-heads // -(-heads // tile_m))
     tokens = min(tile_m // packed_heads, problem.list_tokens * merged)
-    if problem.slots is None:
+    if problem.most_merged_lists is None:
         # A tile must not cross from one row of the pattern into the next.
-        tokens = _power_of_two_above(tokens + 1) // 2
+        tokens = power_of_two_at_least(tokens + 1) // 2
 
     has_room = card.shared_bytes > 2**17 and largest_size <= 128
     stages = 1 if not on_tensor_cores else 3 if has_room and name == "forward" else 2
