@@ -76,7 +76,7 @@ _TUNED = {
     (128, 64): Configs(Config(64, 128, 4, 2, 3), Config(64, 64, 4, 2, 4), Config(64, 64, 4, 3, 2)),
     (64, 128): Configs(_SQUARE, _SQUARE, _SQUARE),
     (64, 64): Configs(Config(64, 64, 4, 2, 4), Config(64, 64, 4, 2, 4), Config(64, 32, 4, 3, 3)),
-    (32, 128): Configs(Config(32, 32, 2, 2, 5), Config(32, 32, 2, 2, 4), Config(32, 32, 2, 2, 4)),
+    (32, 128): Configs(Config(32, 32, 2, 2, 5), Config(32, 32, 2, 2, 4), Config(32, 32, 4, 2, 2)),
     (32, 64): Configs(Config(32, 32, 1, 3, 8), Config(32, 32, 1, 3, 8), Config(32, 32, 2, 3, 6)),
     (16, 128): Configs(*[Config(16, 16, 1, 2, 8)] * 3),
     (16, 64): Configs(Config(16, 16, 1, 3, 16), *[Config(16, 16, 1, 2, 16)] * 2),
