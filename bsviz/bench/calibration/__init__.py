@@ -1,0 +1,1 @@
+"""Measures the times to which `bsviz.prediction` fits its model. Only `measuring` imports torch."""
