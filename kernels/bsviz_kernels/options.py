@@ -28,6 +28,8 @@ class Options(NamedTuple):
     """float32 [batch, heads, queries]: the gradient of the natural log-sum-exp, if it has one."""
     pair_counter: Tensor | None = None
     """An int64 tensor [1], for tests. A forward kernel adds the pairs that it multiplies to it."""
+    time_stamps: Tensor | None = None
+    """For the timeline. A forward kernel on a schedule fills it, as `time_stamps.py` describes."""
 
     @property
     def scale(self) -> float:

@@ -47,6 +47,7 @@ from bsviz_kernels.hopper.softmax import (
 from bsviz_kernels.options import Options
 from bsviz_kernels.scores import COARSE_MAX, INITIAL_MAX, LARGEST_FLOAT16, saved_lse, with_sink
 from bsviz_kernels.tables import read_mask_id, read_visit_range
+from bsviz_kernels.time_stamps import stamp_end, stamp_start
 
 
 @gluon.jit
@@ -116,6 +117,8 @@ def _consume(
     query_use = step
 
     task = first_task
+    if CONSUMER == 0 and call_options.time_stamps is not None:
+        stamp_start(call_options.time_stamps, task)
     visit, end_visit = read_visit_range(tasks, task)
     place, slot = read_place(tasks, task, CONSUMER, TILE_M)
     mask_id = read_mask_id(visits, visit)
@@ -187,6 +190,9 @@ def _consume(
                 TILE_M,
             )
             place, slot = read_place(tasks, task, CONSUMER, TILE_M)
+            if CONSUMER == 0 and call_options.time_stamps is not None:
+                stamp_end(call_options.time_stamps, task - 1)
+                stamp_start(call_options.time_stamps, task)
         rescale = gl.where(new_row, 1.0, rescale)
         denominator = gl.where(new_row, 0.0, denominator * rescale) + weight_sum
         row_max, has_sum = new_max, not new_row
@@ -198,6 +204,8 @@ def _consume(
     numerator = warpgroup_mma(last, matrix(box(visited, step + 1, 1)), numerator, use_acc=has_sum)
     _finish((numerator, denominator, row_max), results, place, slot, call_options, CONSUMER, TILE_M)
     tma.store_wait(0)
+    if CONSUMER == 0 and call_options.time_stamps is not None:
+        stamp_end(call_options.time_stamps, task)
     if call_options.pair_counter is not None:
         gl.atomic_add(call_options.pair_counter, (step + 1).to(gl.int64) * (GROUP_ROWS * TILE_N))
 

@@ -21,6 +21,7 @@ from bsviz_kernels.scores import (
     with_sink,
 )
 from bsviz_kernels.tables import read_task, read_visit
+from bsviz_kernels.time_stamps import stamp_end, stamp_start
 
 
 @triton.jit(do_not_specialize=["seq_len", "heads", "group_size"])
@@ -51,6 +52,8 @@ def attend(
 
     Exponentials and logarithms are in base 2, which the hardware computes directly.
     """
+    if call_options.time_stamps is not None:
+        stamp_start(call_options.time_stamps, tl.program_id(0))
     task = read_task(tasks, tl.program_id(0))
     ROWS: tl.constexpr = PACKED * TILE_M
     own_place = (task.batch, task.head * PACKED, task.row * TILE_M, seq_len)
@@ -96,3 +99,5 @@ def attend(
     else:
         store_slot(slot_outputs, task.slot, numerator * factor[:, None])
         tl.store(slot_lse + task.slot * ROWS + tl.arange(0, ROWS), row_lse)
+    if call_options.time_stamps is not None:
+        stamp_end(call_options.time_stamps, tl.program_id(0))
