@@ -5,10 +5,13 @@ The pattern arrives as block lists. Query block `row` attends the key blocks
 a full block and an index into `masks` for a partial one.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from bsviz_kernels.tiles import Tiles, unpack
 
@@ -65,9 +68,9 @@ def attend(
     tl.store(Out + row * BLOCK * HEAD_SIZE + offsets, out)
 
 
-def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, tiles: Tiles) -> torch.Tensor:
-    """q, k, v and the result are [heads, tokens, head size]. The side of the square `tiles` is a
-    power of two. On a GPU, the side and the head size must be at least 16."""
+def prepare(q: Tensor, k: Tensor, v: Tensor, tiles: Tiles) -> Callable[[], Tensor]:
+    """Returns the launch. q, k, v and its result are [heads, tokens, head size]. The side of the
+    square `tiles` is a power of two. On a GPU, it and the head size must be at least 16."""
     (heads, tokens, head_size), block, rows = q.shape, tiles.height, tiles.row_count
     # Padding with zeros saves the kernel every bounds check. The masks hide the added keys.
     size = triton.next_power_of_2(head_size)
@@ -76,6 +79,14 @@ def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, tiles: Tiles) -
     row_starts = np.searchsorted(tiles.rows, np.arange(rows + 1)).astype(np.int32)
     lists = row_starts, tiles.columns, tiles.mask_ids, unpack(tiles.masks, block)
     on_device = [torch.tensor(each, device=q.device) for each in lists]
-    out = torch.empty_like(q)
-    attend[rows, heads](q, k, v, out, *on_device, q.stride(0), head_size**-0.5, block, size)
-    return out[:, :tokens, :head_size]
+
+    def launch() -> Tensor:
+        out = torch.empty_like(q)
+        attend[rows, heads](q, k, v, out, *on_device, q.stride(0), head_size**-0.5, block, size)
+        return out[:, :tokens, :head_size]
+
+    return launch
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, tiles: Tiles) -> Tensor:
+    return prepare(q, k, v, tiles)()
