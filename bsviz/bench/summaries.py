@@ -7,6 +7,7 @@ from bsviz.bench.records import (
     DISTURBED,
     TOLERANCES,
     Benchmark,
+    Difference,
     Timing,
     Verification,
     Workload,
@@ -44,7 +45,8 @@ def workload(chosen: Workload) -> str:
         dtype += " (this back end computes it in float32)"
     passes = "forward and backward" if chosen.backward else "forward"
     heads = wording.counted(chosen.heads, "head")
-    return f"Batch {chosen.batch}, {heads} of size {chosen.head_size}, {dtype}, {passes}"
+    shared = f" on {wording.counted(chosen.heads // chosen.group, 'key head')}" * (chosen.group > 1)
+    return f"Batch {chosen.batch}, {heads} of size {chosen.head_size}{shared}, {dtype}, {passes}"
 
 
 def rows(result: Verification) -> str:
@@ -55,7 +57,11 @@ def rows(result: Verification) -> str:
 
 
 def error_rows(result: Verification) -> list[dict[str, str]]:
-    max_limit, rms_limit = TOLERANCES[result.workload.dtype]
+    return difference_rows(result.kernel_error, result.workload.dtype)
+
+
+def difference_rows(errors: dict[str, Difference], dtype: str) -> list[dict[str, str]]:
+    max_limit, rms_limit = TOLERANCES[dtype]
     return [
         {
             "Tensor": TENSOR_TITLES[name],
@@ -66,7 +72,7 @@ def error_rows(result: Verification) -> list[dict[str, str]]:
             f"Relative RMS (limit {rms_limit:g})": wording.error(error.rms_relative),
             "Verdict": "pass" if error.within_tolerance else "FAIL",
         }
-        for name, error in result.kernel_error.items()
+        for name, error in errors.items()
     ]
 
 

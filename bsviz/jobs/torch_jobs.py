@@ -4,12 +4,14 @@ A job is a module-level function with a `report` argument, and pages pass the fu
 web server must not import torch, so each job here imports its code only when a worker runs it.
 """
 
+from bsviz.bench.kernel_records import DecodingStep, SimpleRun
 from bsviz.bench.records import Benchmark, Machine, VerifyAndTimeResult, Workload
-from bsviz.bench.suite.records import Breakdown, Sweep
+from bsviz.bench.suite.records import Breakdown, Ceilings, Sweep
 from bsviz.pattern import Pattern, Stack
 from bsviz.progress import Report, silent
 from bsviz.quality.records import Quality, Training
 from bsviz.quality.selection import Budget, ChoiceCost
+from bsviz.replay.measured import MeasuredTimeline
 
 
 def describe_machine(report: Report = silent) -> Machine:
@@ -30,6 +32,35 @@ def verify_and_time(
     from bsviz.bench import verify_and_time
 
     return verify_and_time.run_verify_and_time(pattern, workload, report)
+
+
+def decoding_step(
+    pattern: Pattern, workload: Workload, position: int, report: Report = silent
+) -> DecodingStep:
+    from bsviz.bench import decoding_step
+
+    return decoding_step.run_decoding_step(pattern, workload, position, report)
+
+
+def simple_kernel(pattern: Pattern, workload: Workload, report: Report = silent) -> SimpleRun:
+    from bsviz.bench import simple_run
+
+    return simple_run.run_simple(pattern, workload, report)
+
+
+def measure_timeline(
+    pattern: Pattern, heads: int, head_size: int, report: Report = silent
+) -> MeasuredTimeline:
+    from bsviz.bench import stamped_run
+
+    return stamped_run.measure_timeline(pattern, heads, head_size, report)
+
+
+def ceilings(dtype: str, report: Report = silent) -> Ceilings:
+    from bsviz.bench.suite import measuring
+
+    report(0, "Measuring the card's peak arithmetic and memory bandwidth")
+    return measuring.ceilings(dtype)
 
 
 def run_experiment(

@@ -1,15 +1,17 @@
 from collections import Counter
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 
 import bsviz
 from bsviz.pattern.pattern import layout_of
+from bsviz.replay import measured, switches
 from bsviz.replay.timeline import H200, timeline
 from bsviz_kernels import tuning
 from bsviz_kernels.plan import Plan
-from bsviz_kernels.schedule import TaskField
+from bsviz_kernels.schedule import TaskField, build_schedule
 from specs import make, patterns, window
 
 STRAGGLER = make(4096, 64, window(1), {"type": "global", "positions": [-1]})
@@ -62,3 +64,15 @@ def test_every_setting_computes_each_active_tile_once(pattern):
 def test_a_timeline_with_too_many_tasks_is_refused():
     with pytest.raises(bsviz.PatternError, match="fewer heads"):
         timeline(bsviz.preset("tridiagonal", 2**17), True, 16, 64)
+
+
+def test_stamped_tasks_that_overlap_on_a_multiprocessor_get_different_lanes():
+    tiles = layout_of(make(256, 64, window(0))).tiles()
+    schedule, setting = build_schedule([(tiles,)], 1, 2), switches.EVERY_SETTING[0]
+    # Multiprocessor 7 runs rows 0 and 2 at once, and then row 3. Multiprocessor 9 runs row 1.
+    stamps = np.array([[7, 0, 2], [9, 0, 4], [7, 1, 3], [7, 2, 5]]) * [1, 1000, 1000]
+    stamps[:, 1:] += 2**60
+    (launch,) = measured.arrange([measured.StampedLaunch(setting, schedule, stamps)], 2, 1)
+    lanes = [[(task.row, task.start, task.end) for task in tasks] for tasks in launch.workers]
+    assert lanes == [[(0, 0, 2), (3, 2, 5)], [(1, 0, 4)], [(2, 1, 3)], []]
+    assert (launch.microseconds, launch.idle_share) == (5, pytest.approx(1 - 11 / 20))

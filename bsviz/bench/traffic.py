@@ -1,0 +1,33 @@
+"""Counts the operations and bytes of a forward pass, over all samples and heads."""
+
+from bsviz.bench.records import DTYPE_BYTES, Workload
+from bsviz.compute.execution import Execution
+
+
+def operations(pairs: int, workload: Workload) -> int:
+    """`pairs` are those of one head. The two matrix products take 4 operations per feature."""
+    return 4 * pairs * workload.batch * workload.heads * workload.head_size
+
+
+def _token_bytes(workload: Workload) -> int:
+    """One token of q."""
+    return workload.batch * workload.heads * workload.head_size * DTYPE_BYTES[workload.dtype]
+
+
+def tensor_bytes(seq_len: int, workload: Workload) -> int:
+    """Q, K, V and the output, once each."""
+    return 2 * (
+        seq_len * _token_bytes(workload) + seq_len * _token_bytes(workload) // workload.group
+    )
+
+
+def prefill_reads(
+    seq_len: int, workload: Workload, execution: Execution, dense_pairs: int
+) -> dict[str, int]:
+    """The bytes of keys and values, by label. A tile reads each key once for all its queries."""
+    key_bytes, height = 2 * _token_bytes(workload), min(execution.tile[0], seq_len)
+    return {
+        "Dense, same tile height": max(seq_len, dense_pairs // height) * key_bytes,
+        "Every key once": seq_len * key_bytes // workload.group,
+        "Read by the tiles": execution.executed_pairs // execution.tile[0] * key_bytes,
+    }
