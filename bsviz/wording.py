@@ -19,6 +19,13 @@ def milliseconds(value: float) -> str:
     return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
 
 
+def device_time(ms: float) -> str:
+    """Like `milliseconds`, but a time below 1 ms is in microseconds."""
+    if ms >= 0.9995:
+        return milliseconds(ms)
+    return f"{1000 * ms:.0f} µs" if ms >= 0.1 or ms == 0 else f"{max(1000 * ms, 0.1):.1f} µs"
+
+
 def duration(seconds: float) -> str:
     """Formats a waiting time, rounded up."""
     return f"{max(1, math.ceil(seconds))} s" if seconds < 120 else f"{math.ceil(seconds / 60)} min"

@@ -22,6 +22,7 @@ LAYERS = [
     "compute",
     "integrations",
     "bench",
+    "prediction",
     "quality",
     "jobs",
     "charts",

@@ -7,7 +7,7 @@ from pathlib import Path
 from bsviz.analysis.cost.model_cost import ELEMENT_BYTES, EXAMPLE_HEAD_SIZE
 from bsviz.bench.records import DTYPE_BYTES
 from bsviz.bench.suite.cases import EXPERIMENT_TITLES
-from bsviz.cli import commands, output
+from bsviz.cli import commands, output, prediction
 from bsviz.cli.convert import EXTENSIONS, convert
 from bsviz.cli.cost import cost
 from bsviz.cli.doctor import doctor, version_of
@@ -42,10 +42,12 @@ def _add_file(command: ArgumentParser, default: str | None = None) -> None:
     )
 
 
-def _add_pattern(command: ArgumentParser, default: str | None = None) -> None:
+def _add_pattern(
+    command: ArgumentParser, default: str | None = None, heads: str = "16 on a GPU, else 2"
+) -> None:
     _add_file(command, default)
     command.add_argument(
-        "--heads", type=int, metavar="N", help="number of heads (default: 16 on a GPU, else 2)"
+        "--heads", type=int, metavar="N", help=f"number of heads (default: {heads})"
     )
     command.add_argument("--layer", type=int, metavar="N", help="which layer of a stack to use")
     command.add_argument("--head", type=int, metavar="N", help="which head of a stack to use")
@@ -71,7 +73,9 @@ def _add_cost(command: ArgumentParser) -> None:
         sizes.add_argument(flag, type=int, metavar="N", help=f"default: {default}")
 
 
-def _add_workload(command: ArgumentParser, backward_help: str) -> None:
+def _add_workload(
+    command: ArgumentParser, backward_help: str, dtype: str = "bfloat16 on a GPU, else float32"
+) -> None:
     command.add_argument("--batch", type=int, metavar="N", help="batch size (default: 1)")
     command.add_argument(
         "--head-size", type=int, metavar="N", help="features per head (default: 64)"
@@ -80,7 +84,7 @@ def _add_workload(command: ArgumentParser, backward_help: str) -> None:
         "--dtype",
         type=_dtype,
         choices=list(DTYPE_BYTES),
-        help="default: bfloat16 on a GPU, else float32",
+        help=f"default: {dtype}",
     )
     command.add_argument("--backend", choices=BACKENDS, help="default: auto")
     command.add_argument("--backward", action=BooleanOptionalAction, help=backward_help)
@@ -169,6 +173,13 @@ def parser() -> ArgumentParser:
     )
     bench.add_argument(
         "--record", type=Path, metavar="PATH", help="add the results to this recording"
+    )
+    predict = add(prediction.predict, "predict the forward pass's time on a GPU; needs no GPU")
+    _add_pattern(predict, heads="16")
+    _add_workload(predict, "refused: only the forward pass is calibrated", dtype="bfloat16")
+    prediction.add_card_flag(predict)
+    prediction.add_calibration_flags(
+        add(prediction.calibrate, "time seeded patterns on this GPU, and fit the model of predict")
     )
     quality_command = add(
         quality, "measure what a causal pattern does to a pretrained language model"

@@ -89,8 +89,7 @@ class _Inputs:
 
 def _dense_contenders(case: Case, inputs: _Inputs) -> list[Contender]:
     query, key, value = inputs.of(case)
-    workload = Workload(case.batch, case.heads, case.head_size, case.dtype)
-    return baselines.dense_contenders(case.pattern, workload, [query, key, value, query])
+    return baselines.dense_contenders(case.pattern, case.workload, [query, key, value, query])
 
 
 def _fastest_ms(contenders: list[Contender], device: torch.device) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bsviz.bench.records import Workload
 from bsviz.bench.suite.records import Ceilings, Stamp
 from bsviz.pattern import Pattern
 from bsviz_kernels.tuning import Card, Config
@@ -24,6 +25,12 @@ class Case:
     @property
     def pattern(self) -> Pattern:
         return Pattern.from_dict(self.spec)
+
+    @property
+    def workload(self) -> Workload:
+        return Workload(
+            self.batch, self.heads, self.head_size, self.dtype, key_heads=self.key_heads
+        )
 
 
 @dataclass(frozen=True)

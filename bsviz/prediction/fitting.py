@@ -1,0 +1,104 @@
+"""Fits the model's constants to a card's measurements, and measures its error on the held-out ones."""
+
+from collections.abc import Callable
+from dataclasses import astuple
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from bsviz.bench.calibration.records import Kernel, Measurements, Sample
+from bsviz.prediction import dense, model
+from bsviz.prediction.demand import Demand, demand
+from bsviz.prediction.dense import DenseConstants
+from bsviz.prediction.model import Constants
+from bsviz.prediction.records import Accuracy, Calibration
+from bsviz_kernels.tuning import tile_side
+
+Fitted = TypeVar("Fitted", Constants, DenseConstants)
+Predictor = Callable[[Fitted], float]
+"""Gives one sample's time in microseconds."""
+
+# An error above this counts linearly and not by its square, so a few odd cases cannot pull the fit.
+_USUAL_ERROR = 0.05
+# A constant that the cases hardly determine stays near its first guess.
+_PULL_TO_GUESS = 0.03
+
+
+def _fit(
+    guess: Fitted, cases: list[tuple[Sample, Predictor[Fitted]]]
+) -> tuple[Fitted, list[float]]:
+    """Returns the constants, and their relative errors on the held-out cases."""
+    fitting = [(sample, predictor) for sample, predictor in cases if not sample.case.held_out]
+
+    def constants(logarithms: np.ndarray) -> Fitted:
+        return type(guess)(*(np.exp(logarithms) * astuple(guess)).tolist())
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        tried = constants(logarithms)
+        ratios = [predictor(tried) / 1000 / sample.ms for sample, predictor in fitting]
+        return np.concatenate([np.log(ratios), _PULL_TO_GUESS * logarithms])
+
+    start = np.zeros(len(astuple(guess)))
+    best = constants(least_squares(residuals, start, loss="soft_l1", f_scale=_USUAL_ERROR).x)
+    held_out = [(sample, predictor) for sample, predictor in cases if sample.case.held_out]
+    return best, [abs(predictor(best) / 1000 / sample.ms - 1) for sample, predictor in held_out]
+
+
+def _peak_tile_us(pairs: int, head_size: int, card: Measurements) -> float:
+    """A tile's time on one multiprocessor, at the speed of a large matrix product."""
+    return 4 * pairs * head_size * card.card.multiprocessors / card.ceilings.tflops / 1e6
+
+
+def _fit_kernel(kernel: Kernel, card: Measurements) -> tuple[Constants, list[float]]:
+    def total_us(asked: Demand, constants: Constants) -> float:
+        return sum(model.terms_us(asked, constants, card).values())
+
+    config = kernel.config
+    cases: list[tuple[Sample, Predictor[Constants]]] = []
+    for sample in card.sparse:
+        case = sample.case
+        if (tile_side(case.spec["block_size"]), case.head_size) == (
+            kernel.tile_side,
+            kernel.head_size,
+        ):
+            asked = demand(case.pattern, case.workload, card.card, config)
+            cases.append((sample, partial(total_us, asked)))
+    tile_us = 2 * _peak_tile_us(config.tile_m * config.tile_n, kernel.head_size, card)
+    guess = Constants(
+        launch_us=3,
+        tile_us=tile_us,
+        mask_us=tile_us / 5,
+        task_us=tile_us,
+        workers_to_fill=max(1, 0.6 * config.programs_per_sm),
+        merge_launch_us=2,
+        merge_gigabytes_a_second=card.ceilings.gigabytes_a_second / 4,
+    )
+    return _fit(guess, cases)
+
+
+def _fit_dense(head_size: int, card: Measurements) -> tuple[DenseConstants, list[float]]:
+    cases: list[tuple[Sample, Predictor[DenseConstants]]] = [
+        (sample, partial(dense.time_us, sample.case.pattern, sample.case.workload, card=card))
+        for sample in card.dense
+        if sample.case.head_size == head_size
+    ]
+    tile_us = 1.4 * _peak_tile_us(128**2, head_size, card)
+    return _fit(DenseConstants(4, tile_us, tile_us, causal_tail=0.5, half_row=0.6), cases)
+
+
+def accuracy(errors: list[float]) -> Accuracy:
+    return Accuracy(len(errors), *np.percentile(errors, [50, 90, 100]).tolist())
+
+
+def fit(card: Measurements) -> Calibration:
+    sparse = [_fit_kernel(kernel, card) for kernel in card.kernels]
+    by_size = {size: _fit_dense(size, card) for size in sorted({k.head_size for k in card.kernels})}
+    return Calibration(
+        [constants for constants, _ in sparse],
+        {size: constants for size, (constants, _) in by_size.items()},
+        accuracy([error for _, errors in sparse for error in errors]),
+        accuracy([error for _, errors in by_size.values() for error in errors]),
+        card,
+    )

@@ -1,0 +1,99 @@
+"""Predicts one pattern's forward pass, or says why it cannot."""
+
+import math
+
+from bsviz.analysis.work.counts import work
+from bsviz.bench.calibration.cases import DTYPES
+from bsviz.bench.calibration.records import Sample
+from bsviz.bench.records import Workload
+from bsviz.compute.execution import Execution
+from bsviz.pattern import Pattern
+from bsviz.prediction import cards, dense, model
+from bsviz.prediction.demand import demand
+from bsviz.prediction.records import Calibration, NoPrediction, Prediction
+from bsviz.progress import Report, silent
+from bsviz_kernels.tuning import tile_side
+
+_MOST_TILES = 2**24
+_SMALLEST_TILE_SIDE = 64
+_EXTRAPOLATION_FACTOR = 2
+
+
+def most_tiles(pattern: Pattern, active_blocks: int) -> int:
+    """An upper bound on one head's tiles, and so on the work of scheduling them."""
+    side = min(tile_side(pattern.block_size), _SMALLEST_TILE_SIDE)
+    spanned = math.ceil(pattern.block_size / side) + (pattern.block_size % side > 0)
+    return active_blocks * spanned**2
+
+
+def _kernel_index(pattern: Pattern, workload: Workload, calibration: Calibration) -> int | None:
+    shapes = [(each.tile_side, each.head_size) for each in calibration.measurements.kernels]
+    shape = tile_side(pattern.block_size), workload.head_size
+    return shapes.index(shape) if shape in shapes else None
+
+
+def _listed(values: set[int]) -> str:
+    *first, last = map(str, sorted(values))
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def refusal(pattern: Pattern, workload: Workload, card: str) -> NoPrediction | None:
+    """Why these shapes are outside the calibration, if they are. It does not lay out the pattern."""
+    calibration = cards.load(card)
+    kernels = calibration.measurements.kernels
+    if workload.backward:
+        return NoPrediction("Only the forward pass is calibrated.")
+    if workload.backend not in ("auto", "triton"):
+        return NoPrediction(
+            f"Only the GPU kernel is calibrated, not the {workload.backend} back end."
+        )
+    if workload.dtype not in DTYPES:
+        return NoPrediction(f"Only {' and '.join(DTYPES)} are calibrated, not {workload.dtype}.")
+    if workload.head_size not in (sizes := {each.head_size for each in kernels}):
+        return NoPrediction(
+            f"Only head sizes {_listed(sizes)} are calibrated, not {workload.head_size}."
+        )
+    if _kernel_index(pattern, workload, calibration) is None:
+        return NoPrediction(
+            f"Blocks of {pattern.block_size} run in tiles of {tile_side(pattern.block_size)}, and only "
+            f"tiles of {_listed({each.tile_side for each in kernels})} are calibrated."
+        )
+    return None
+
+
+def _is_beyond(ms: float, samples: list[Sample]) -> bool:
+    return ms > _EXTRAPOLATION_FACTOR * max(sample.ms for sample in samples)
+
+
+def predict(
+    pattern: Pattern, workload: Workload, card: str, report: Report = silent
+) -> Prediction | NoPrediction:
+    if refused := refusal(pattern, workload, card):
+        return refused
+    report(0, "Building the kernel's schedule")
+    calibration, counts = cards.load(card), work(pattern)
+    if most_tiles(pattern, counts.active_blocks) > _MOST_TILES:
+        return NoPrediction(
+            f"The model takes up to about {_MOST_TILES:,} tiles per head, and this pattern has more."
+        )
+    measured, at = calibration.measurements, _kernel_index(pattern, workload, calibration)
+    assert at is not None
+    config = measured.kernels[at].config
+    asked = demand(pattern, workload, measured.card, config)
+    terms = model.terms_us(asked, calibration.constants[at], measured)
+    dense_constants = calibration.dense_constants[workload.head_size]
+    dense_ms = dense.time_us(pattern, workload, dense_constants, measured) / 1000
+    family = "hopper" if config.hopper else "portable"
+    return Prediction(
+        measured.stamp.device,
+        workload,
+        Execution("triton", (config.tile_m, config.tile_n), asked.executed_pairs, family),
+        counts.dense_pairs,
+        counts.allowed_pairs,
+        {name: us / 1000 for name, us in terms.items()},
+        dense_ms,
+        calibration.accuracy,
+        calibration.dense_accuracy,
+        _is_beyond(sum(terms.values()) / 1000, measured.sparse)
+        or _is_beyond(dense_ms, measured.dense),
+    )

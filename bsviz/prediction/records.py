@@ -1,0 +1,83 @@
+"""A card's calibration, and the predictions that are made from it."""
+
+from dataclasses import astuple, dataclass
+from typing import Any, ClassVar
+
+from pydantic import ConfigDict
+
+from bsviz.bench.calibration.records import Measurements
+from bsviz.bench.records import Workload
+from bsviz.compute.execution import Execution
+from bsviz.prediction.dense import DenseConstants
+from bsviz.prediction.model import Constants
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """|predicted / measured − 1| on the cases that were not used for fitting."""
+
+    cases: int
+    median: float
+    percentile_90: float
+    largest: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    constants: list[Constants]
+    """One for each of `measurements.kernels`."""
+    dense_constants: dict[int, DenseConstants]
+    """By head size."""
+    accuracy: Accuracy
+    dense_accuracy: Accuracy
+    measurements: Measurements
+
+    def __post_init__(self) -> None:
+        kernels = self.measurements.kernels
+        head_sizes = {kernel.head_size for kernel in kernels}
+        if len(self.constants) != len(kernels) or head_sizes != set(self.dense_constants):
+            raise ValueError("its constants are not those of its kernels")
+        measured = self.measurements
+        records: tuple[Any, ...] = (
+            *self.constants,
+            *self.dense_constants.values(),
+            measured.ceilings,
+        )
+        numbers = [number for record in records for number in astuple(record)]
+        numbers += [measured.l2_bytes, measured.card.multiprocessors]
+        numbers += [len(measured.sparse), len(measured.dense)]
+        if min(numbers) <= 0:
+            raise ValueError("its constants and sizes must be positive")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    card: str
+    """The name of the calibrated device."""
+    workload: Workload
+    execution: Execution
+    dense_pairs: int
+    allowed_pairs: int
+    terms_ms: dict[str, float]
+    """The parts of the predicted time, by the keys of `model.TERMS`."""
+    dense_ms: float
+    accuracy: Accuracy
+    dense_accuracy: Accuracy
+    extrapolated: bool
+    """Whether either time is over twice the longest of its kind in the calibration."""
+
+    @property
+    def predicted_ms(self) -> float:
+        return sum(self.terms_ms.values())
+
+    @property
+    def speedup(self) -> float:
+        return self.dense_ms / self.predicted_ms
+
+
+@dataclass(frozen=True)
+class NoPrediction:
+    reason: str
+    """A sentence."""
