@@ -6,12 +6,14 @@ import streamlit as st
 
 from bsviz import wording
 from bsviz.bench import summaries
-from bsviz.bench.records import BACKEND_TITLES, Benchmark
+from bsviz.bench.records import BACKEND_TITLES, Benchmark, Machine, Workload
 from bsviz.charts.comparison import Difference, compare
 from bsviz.jobs import torch_jobs
 from bsviz.pattern import Pattern
 from bsviz.pattern.presets import naming
+from bsviz.prediction.records import NoPrediction, Prediction
 from bsviz.ui import widgets
+from bsviz.ui.components import prediction
 from bsviz.ui.state import button_jobs, derived, page_jobs, pins, settings, workspace
 
 
@@ -46,10 +48,12 @@ def show_cards() -> None:
             _card(letter, pinned[letter])
 
 
-def timings() -> dict[Pattern, Benchmark]:
-    """Asks whether to measure, and gives the results that hold for the chosen workload."""
+def timings() -> tuple[dict[Pattern, Benchmark], Machine | None, Workload | None]:
+    """Asks whether to measure. Gives the results that hold for the chosen workload, the machine and
+    that workload.
+    """
     if not settings.toggle("Measure their times", "compare_times"):
-        return {}
+        return {}, None, None
     machine, pinned = button_jobs.machine(), pins.pinned().values()
     with st.container(horizontal=True, vertical_alignment="bottom"):
         workload = button_jobs.workload(machine, choose_backend=False)
@@ -60,10 +64,13 @@ def timings() -> dict[Pattern, Benchmark]:
     ]
     for run in runs if wanted else ():
         run.start()
-    return {run.source: found.result for run in runs if (found := run.latest(keep_stale=False))}
+    timed = {run.source: found.result for run in runs if (found := run.latest(keep_stale=False))}
+    return timed, machine, workload
 
 
-def _column(letter: str, pattern: Pattern, timed: Benchmark | None) -> dict[str, str]:
+def _column(
+    letter: str, pattern: Pattern, predicted: Prediction | NoPrediction, timed: Benchmark | None
+) -> dict[str, str]:
     work, reach = derived.work(pattern), derived.hops(pattern, f"hops_{letter}").reach
     column = {
         "Active blocks": f"{work.active_blocks:,}",
@@ -75,14 +82,28 @@ def _column(letter: str, pattern: Pattern, timed: Benchmark | None) -> dict[str,
         "Mean hops": widgets.mean_hops_label(reach),
         "Unreachable pairs": widgets.unreachable_label(reach),
     }
+    column |= dict.fromkeys(("Predicted GPU time", "Predicted speedup"), "–")
+    if isinstance(predicted, Prediction):
+        column["Predicted GPU time"] = wording.milliseconds(predicted.predicted_ms)
+        column["Predicted speedup"] = wording.ratio(predicted.speedup)
     if timed and timed.sparse:
         column["Measured time"] = wording.milliseconds(timed.sparse.median_ms)
         column["Speedup over dense"] = summaries.speedups(timed, "–")["Speedup over dense"]
     return column
 
 
-def show_table(timed: dict[Pattern, Benchmark]) -> None:
-    columns = {at: _column(at, each, timed.get(each)) for at, each in pins.pinned().items()}
+def _prediction_notes(predicted: dict[str, Prediction | NoPrediction]) -> None:
+    if known := {at: each for at, each in predicted.items() if isinstance(each, Prediction)}:
+        prediction.label_several(known)
+    for letter, each in predicted.items():
+        if isinstance(each, NoPrediction):
+            st.caption(f"**No prediction for {letter}.** {widgets.plain(each.reason)}")
+
+
+def show_table(timed: dict[Pattern, Benchmark], card: str, workload: Workload) -> None:
+    pinned = pins.pinned().items()
+    predicted = {at: prediction.of(each, workload, card, f"predict_{at}") for at, each in pinned}
+    columns = {at: _column(at, each, predicted[at], timed.get(each)) for at, each in pinned}
     metrics = max(columns.values(), key=len)
     rows = [
         {"Metric": name} | {at: each.get(name, "–") for at, each in columns.items()}
@@ -91,7 +112,10 @@ def show_table(timed: dict[Pattern, Benchmark]) -> None:
     st.table(rows, hide_index=True)
     for result in list(timed.values())[:1]:
         ran = f"{BACKEND_TITLES[result.execution.backend]}: {result.device}"
-        st.caption(widgets.plain(f"{ran}. {summaries.workload(result.workload)}."))
+        st.caption(
+            "**Measured:** " + widgets.plain(f"{ran}. {summaries.workload(result.workload)}.")
+        )
+    _prediction_notes(predicted)
 
 
 def show_difference() -> None:
@@ -129,10 +153,11 @@ show_cards()
 if not pins.pinned():
     st.info("Nothing is pinned yet. The Gallery's patterns can be pinned too.")
 else:
-    timed = timings()
+    timed, machine, own_workload = timings()
+    card, predicted_workload = prediction.choose(machine, own_workload)
     metrics, difference = st.columns(2, gap="large")
     with metrics:
-        show_table(timed)
+        show_table(timed, card, predicted_workload)
     if len(pins.pinned()) > 1:
         with difference:
             show_difference()

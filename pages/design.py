@@ -6,7 +6,7 @@ from bsviz import wording
 from bsviz.charts import overview
 from bsviz.pattern import Pattern
 from bsviz.ui import widgets
-from bsviz.ui.components import grid, live_metrics
+from bsviz.ui.components import grid, live_metrics, prediction
 from bsviz.ui.shell import live, main
 from bsviz.ui.state import derived, settings
 
@@ -58,6 +58,7 @@ if "place" not in st.session_state:
 def content(pattern: Pattern) -> None:
     *counts, diameter_place = st.columns(4, border=True)
     live_metrics.counts(pattern, counts)
+    prediction_place = st.container()
     live_metrics.warnings(pattern)
 
     overview, detail = st.columns([3, 2], gap="large")
@@ -66,9 +67,11 @@ def content(pattern: Pattern) -> None:
     with detail:
         show_tokens(pattern)
 
-    # Last, since a large pattern's diameter takes a while.
+    # These come last, since they take a while for a large pattern.
+    with prediction_place:
+        prediction.live_metric(pattern)
     with diameter_place:
         live_metrics.diameter(pattern)
 
 
-live.show(content, is_quick=derived.reach_is_quick)
+live.show(content, lambda pattern: derived.reach_is_quick(pattern) and prediction.is_quick(pattern))

@@ -12,7 +12,7 @@ from bsviz.charts import speed
 from bsviz.jobs import torch_jobs
 from bsviz.pattern import Pattern
 from bsviz.ui import widgets
-from bsviz.ui.components import downloads
+from bsviz.ui.components import downloads, predicted_speed
 from bsviz.ui.state import button_jobs, settings, workspace
 
 
@@ -126,7 +126,7 @@ experiment = settings.view(
 )
 machine = button_jobs.machine()
 
-measured = None
+measured, workload = None, None
 if machine.backends["triton"]:
     st.caption(f"The GPU kernel cannot measure your pattern here: {machine.backends['triton']}.")
 else:
@@ -145,7 +145,15 @@ else:
             run.start()
     measured = run.latest()
 
-if measured:
-    show_result(measured.result, recorded=False)
-else:
-    show_result(recording.shipped().experiment(experiment), recorded=True)
+# The user's own pattern comes first. The prediction is drawn last, because it may take a while.
+first, second = st.container(), st.container()
+with first if measured else second:
+    st.header(
+        "Measured" if measured else "Recorded for another pattern", anchor=False, divider="gray"
+    )
+    shown = measured.result if measured else recording.shipped().experiment(experiment)
+    show_result(shown, recorded=not measured)
+with second if measured else first:
+    st.header("Predicted for your pattern", anchor=False, divider="gray")
+    current = measured.result if measured and not measured.is_stale else None
+    predicted_speed.show(pattern, experiment, machine, workload, current)

@@ -34,12 +34,20 @@ def bars(
 def time_bars(timings: dict[str, Timing]) -> Chart:
     medians = {label: timing.median_ms for label, timing in timings.items()}
     texts = [wording.milliseconds(median) for median in medians.values()]
-    return bars(medians, texts, [style.BLUE, style.GREY, style.GREY], "Median time (ms)")
+    return bars(medians, texts, [style.BLUE, style.GREY, style.GREY], "Median time (ms)", 170)
 
 
 def pair_bars(pairs: dict[str, int]) -> Chart:
     texts = [f"{count:,}" for count in pairs.values()]
     return bars({**pairs}, texts, [style.GREY, style.GREEN, style.BLUE], "Token pairs, one head")
+
+
+def byte_bars(counts: dict[str, int]) -> Chart:
+    """Takes the bytes of dense attention, the fewest that the pattern needs, and those read."""
+    sizes = {name: count / 2**20 for name, count in counts.items()}
+    texts = [wording.byte_size(count) for count in counts.values()]
+    colours = [style.GREY, style.GREEN, style.BLUE]
+    return bars(sizes, texts, colours, "Keys and values read, all heads (MiB)")
 
 
 def difference_map(difference: Difference, tokens_per_bin: int, token_role: str) -> Chart:

@@ -38,15 +38,19 @@ def against_ceiling(achieved: float, ceiling: float, unit: str) -> Chart:
     return bars(values, texts, [style.BLUE, style.GREY], unit, 150)
 
 
-def _sweep_chart(sweep: Sweep, y_title: str) -> Chart:
-    figure = style.chart(SWEEPS[sweep.kind].axis, y_title, 380, showlegend=True)
-    ticks = [point.x for point in sweep.points if point.series != SCATTERED]
+def sweep_axes(kind: str, ticks: list[float], y_title: str) -> Chart:
+    figure = style.chart(SWEEPS[kind].axis, y_title, 380, showlegend=True)
     # On a log axis, close ticks would overprint.
     ticks = [x for x, later in zip(ticks, [*ticks[1:], math.inf], strict=True) if later > 1.4 * x]
-    labels = [x_label(sweep.kind, x) for x in ticks]
+    labels = [x_label(kind, x) for x in ticks]
     figure.update_xaxes(type="log", tickvals=ticks, ticktext=labels)
     steps = [digit * 10.0**power for power in range(-4, 5) for digit in (1, 2, 5)]
     return figure.update_yaxes(type="log", tickvals=steps, ticktext=[f"{y:g}" for y in steps])
+
+
+def _sweep_chart(sweep: Sweep, y_title: str) -> Chart:
+    ticks = [point.x for point in sweep.points if point.series != SCATTERED]
+    return sweep_axes(sweep.kind, ticks, y_title)
 
 
 def _lines(sweep: Sweep, contenders: tuple[str, ...]) -> list[tuple[str, list[Point], Properties]]:
@@ -87,6 +91,11 @@ def sweep_speedups(sweep: Sweep) -> Chart:
         gains = [point.speedup(DENSE, contender) for point in points]
         figure.add_trace(line | {"y": gains, "hovertemplate": "%{y:.3g}×"})
         every += [gain for gain in gains if gain]
+    return shade_losses(figure, every)
+
+
+def shade_losses(figure: Chart, every: list[float]) -> Chart:
+    """Marks where dense attention wins. `every` is 1 and all the speedups in the chart."""
     figure.add_band("y", min(every) / 1.6, 1, style.translucent(style.VERMILION, 0.12))
     figure.add_trace(style.legend_entry("dense wins", style.translucent(style.VERMILION, 0.3)))
     return figure.update_yaxes(range=[math.log10(min(every) / 1.6), math.log10(max(every) * 1.4)])

@@ -1,9 +1,12 @@
 import pytest
+import torch
 
 import bsviz
 from app_test import control, metrics, open_app, page_text, shown_text, visit
 from bsviz.replay import walk
 from specs import make, window
+
+no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 
 
 def run(app, **settings):
@@ -35,6 +38,7 @@ def test_a_result_survives_a_visit_elsewhere_and_goes_stale_with_the_pattern():
     control(app, "rule_0_window_radius").set_value(1).run()
     assert "**Stale:** the pattern" in shown_text(app.warning)
     assert metrics(app) == shown
+    assert "Predicted GPU time: " in page_text(app)
     assert not run(app).warning
 
 
@@ -68,3 +72,65 @@ def test_without_triton_the_player_shows_a_labelled_recording(monkeypatch):
     monkeypatch.setattr(walk, "can_capture", lambda: False)
     app = control(open_app("kernel"), "kernel_view").set_value("Step through").run()
     assert "A recording, not your pattern" in page_text(app)
+
+
+def choose(app, **views):
+    for key, value in views.items():
+        control(app, key).set_value(value).run()
+    return app
+
+
+def test_decoding_runs_the_chosen_position_and_shows_its_bytes():
+    app = choose(open_app("kernel", make(256, 32, window(1), causal=True)), kernel_phase="Decoding")
+    app = run(app, decoding_position=99, decoding_key_heads=1, dtype="float32", backend="torch")
+    assert "decoding position 99" in page_text(app)
+    # Position 99 is allowed keys 64 to 99, and this back end gathers their two tiles.
+    assert metrics(app)["Ideal speedup"] == "2.78×"
+    assert metrics(app)["Bytes read"] == f"{64 * 2 * 64 * 4 / 1024} KiB"
+    assert verdicts(app) == {"Output": "pass"}
+
+
+@no_gpu
+def test_without_a_gpu_the_simple_kernel_is_checked_and_its_times_are_a_recording():
+    app = run(choose(open_app("kernel", make(64, 32, window(0))), kernel_choice="Simple"))
+    assert "Simple Triton kernel in the CPU interpreter" in page_text(app)
+    assert verdicts(app) == {"Output": "pass"}
+    assert "A recording, not your pattern" in page_text(app)
+    assert {"Simple kernel, recorded", "Tuned kernel, recorded"} < set(metrics(app))
+
+
+@no_gpu
+def test_without_a_gpu_no_timeline_passes_for_a_measured_one():
+    app = choose(open_app("kernel"), kernel_view="Who does what", timeline_gpu="own")
+    assert "cannot be measured here" in page_text(app)
+    assert "Measured on" not in page_text(app)
+
+
+@pytest.mark.gpu
+def test_a_gpu_run_stands_beside_its_prediction_and_on_a_measured_roofline():
+    app = run(open_app("kernel", bsviz.preset("bigbird", 16_384)))
+    print(metrics(app), page_text(app))
+    assert "The dots and the ceilings were **measured**" in page_text(app)
+    assert "Predicted time" in metrics(app)
+    assert ("Prediction's error" in metrics(app)) != ("is not calibrated" in page_text(app))
+
+
+@pytest.mark.gpu
+def test_the_gpu_times_a_decoding_step_and_the_simple_kernel():
+    app = open_app("kernel", bsviz.preset("streamingllm", 16_384))
+    app = run(choose(app, kernel_choice="Simple"))
+    print(metrics(app))
+    assert {"Simple kernel, measured", "Tuned kernel, measured"} < set(metrics(app))
+    assert verdicts(app) == {"Output": "pass"}
+    app = run(choose(app, kernel_phase="Decoding"), decoding_key_heads=4)
+    print(metrics(app), page_text(app))
+    assert metrics(app)["Measured time"].endswith(" ms")
+    assert metrics(app)["Speedup over dense"].endswith("×")
+    assert verdicts(app) == {"Output": "pass"}
+
+
+@pytest.mark.gpu
+def test_the_gpu_measures_a_timeline():
+    app = open_app("kernel", bsviz.preset("bigbird"))
+    app = choose(app, kernel_view="Who does what", timeline_gpu="own")
+    assert "Measured on" in page_text(app.button(key="measure").click().run())

@@ -2,6 +2,7 @@
 
 from bsviz.charts import overview
 from bsviz.pattern import Pattern
+from bsviz.replay.measured import MeasuredTimeline
 from bsviz.replay.timeline import Timeline
 from bsviz.ui import widgets
 from bsviz.ui.state import derived
@@ -9,7 +10,7 @@ from bsviz.ui.state import derived
 _mount = widgets.component("timeline", __file__)
 
 
-def show(timeline: Timeline, pattern: Pattern, key: str) -> None:
+def show(timeline: Timeline | MeasuredTimeline, pattern: Pattern, key: str) -> None:
     grid = derived.of(overview.block_grid, pattern)
     # The picture can reach past the last token, because it has whole blocks and whole pixels.
     tokens = -(-pattern.blocks // grid.pooled) * grid.pooled * pattern.block_size

@@ -1,5 +1,5 @@
-// Draws a Timeline (bsviz/replay/timeline.py). All its simulations share one time axis, so a switch
-// visibly moves the end of the launch.
+// Draws a Timeline (bsviz/replay/timeline.py) or a MeasuredTimeline (measured.py). All its launches share
+// one time axis, so a switch visibly moves the end of the launch.
 const SWITCHES = ["longest_first", "splits_rows"];
 const USUAL = "#0072B2", LONG = "#D55E00", CHOSEN = "#E69F00", IDLE = "rgba(138, 143, 152, 0.25)";
 // A row is drawn as long if it has more than this many times the mean row's tiles.
@@ -8,22 +8,46 @@ const CHART_PIXELS = 300;
 
 const whole = (number) => number.toLocaleString("en-US");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const microseconds = (time) => `${time.toLocaleString("en-US", { maximumFractionDigits: 1 })} µs`;
 
+const SIMULATED = {
+  title: "Simulated time",
+  axis: "Simulated time, in steps",
+  duration: (steps) => counted(steps, "step"),
+  moment: (step) => `step ${whole(step)}`,
+};
+const MEASURED = {
+  title: "Time with stamps",
+  axis: "Measured time since the first task started, in µs",
+  duration: microseconds,
+  moment: microseconds,
+};
+
+const lengthOf = (launch) => launch.steps ?? launch.microseconds;
+
+// A simulated task has no times of its own. It starts when its worker's last task ends.
 function barsOf({ workers }) {
   return workers.flatMap((tasks, worker) => {
-    let end = 0;
-    return tasks.map(([head, row, tiles]) => ({ worker, head, row, tiles, start: end, end: (end += tiles + 1) }));
+    let free = 0;
+    return tasks.map(([head, row, tiles, start = free, end = start + tiles + 1]) => {
+      free = end;
+      return { worker, head, row, tiles, start, end };
+    });
   });
 }
 
 class View {
   constructor(root, timeline) {
     Object.assign(this, { root, timeline, row: null, find: (selector) => root.querySelector(selector) });
-    this.workerCount = timeline.simulations[0].workers.length;
+    this.launches = timeline.launches ?? timeline.simulations;
+    this.words = timeline.launches ? MEASURED : SIMULATED;
+    this.find(".kind").textContent = this.words.title;
+    this.find(".axis").textContent = this.words.axis;
+    this.workerCount = this.launches[0].workers.length;
     this.rowCount = Math.ceil(timeline.seq_len / timeline.tile[0]);
-    this.mostSteps = Math.max(1, ...timeline.simulations.map(({ steps }) => steps));
+    this.longest = Math.max(1, ...this.launches.map(lengthOf));
     this.rowTiles = new Array(this.rowCount).fill(0);
-    for (const { head, row, tiles } of barsOf(timeline.simulations[0])) {
+    for (const { head, row, tiles } of barsOf(this.launches[0])) {
       if (head === 0) this.rowTiles[row] += tiles;
     }
     this.meanTiles = this.rowTiles.reduce((sum, tiles) => sum + tiles) / this.rowCount;
@@ -42,7 +66,7 @@ class View {
   listen() {
     const canvas = this.find("canvas"), image = this.find("img"), { tile, tokens } = this.timeline;
     canvas.onpointermove = canvas.onpointerdown = ({ offsetX, offsetY }) => {
-      const time = (offsetX / canvas.clientWidth) * this.mostSteps;
+      const time = (offsetX / canvas.clientWidth) * this.longest;
       const lane = Math.floor((offsetY / canvas.clientHeight) * this.workerCount);
       const bar = this.bars.find((each) => this.laneOf(each) === lane && each.start <= time && time < each.end);
       this.choose(bar?.row ?? null, bar);
@@ -65,23 +89,23 @@ class View {
   }
 
   update() {
-    const isSet = (simulation) => SWITCHES.every((name) => simulation[name] === this.find(`[name=${name}]`).checked);
-    this.simulation = this.timeline.simulations.find(isSet);
-    this.bars = barsOf(this.simulation);
-    this.find(".steps").textContent = counted(this.simulation.steps, "step");
-    this.find(".idle").textContent = `${(100 * this.simulation.idle_share).toFixed(1)}%`;
+    const isSet = (launch) => SWITCHES.every((name) => launch[name] === this.find(`[name=${name}]`).checked);
+    this.launch = this.launches.find(isSet);
+    this.bars = barsOf(this.launch);
+    this.find(".steps").textContent = this.words.duration(lengthOf(this.launch));
+    this.find(".idle").textContent = `${(100 * this.launch.idle_share).toFixed(1)}%`;
     this.find(".story").textContent = this.story();
     this.choose(this.row);
   }
 
   story() {
-    const { bars, workerCount, simulation: { steps, splits_rows, merged_rows } } = this;
+    const { bars, workerCount, launch, launch: { splits_rows, merged_rows } } = this;
     if (!bars.length) return "The pattern allows no pair, so there is no task.";
-    const last = bars.filter(({ end }) => end === steps).reduce((a, b) => (a.tiles >= b.tiles ? a : b));
+    const last = bars.filter(({ end }) => end === lengthOf(launch)).reduce((a, b) => (a.tiles >= b.tiles ? a : b));
     return [
       `${counted(bars.length, "task")} ${bars.length === 1 ? "runs" : "run"} on ${whole(workerCount)} workers.`,
       bars.length < workerCount ? "There are fewer tasks than workers, so some workers get none." : "",
-      `The launch ends with a task of row ${whole(last.row)}, which starts at step ${whole(last.start)} and `
+      `The launch ends with a task of row ${whole(last.row)}, which starts at ${this.words.moment(last.start)} and `
         + `has ${counted(last.tiles, "tile")}.`,
       merged_rows ? `A second, short kernel then merges the parts of ${counted(merged_rows, "split row")}; its time is not included.` : "",
       splits_rows && !merged_rows ? "No row is long enough to be split." : "",
@@ -100,7 +124,7 @@ class View {
     }
     if (bar) {
       status += ` This task computes ${whole(bar.tiles)} of them for head ${bar.head}, on multiprocessor `
-        + `${bar.worker % multiprocessors}.`;
+        + `${bar.worker % multiprocessors}, in ${this.words.duration(bar.end - bar.start)}.`;
     }
     this.find(".status").textContent = status;
     this.draw();
@@ -110,12 +134,12 @@ class View {
     const canvas = this.find("canvas"), ratio = devicePixelRatio;
     const width = Math.round(canvas.clientWidth * ratio), height = Math.round(canvas.clientHeight * ratio);
     const context = Object.assign(canvas, { width, height }).getContext("2d");
-    const lane = height / this.workerCount, x = (step) => Math.round((step / this.mostSteps) * width);
+    const lane = height / this.workerCount, x = (time) => Math.round((time / this.longest) * width);
     const y = (nth) => (lane >= 1 ? Math.round(nth * lane) : nth * lane);
     const laneGap = lane >= 8 * ratio ? 3 * ratio : 0;
     const font = `${12 * ratio}px ${getComputedStyle(canvas).fontFamily}`;
     Object.assign(context, { fillStyle: IDLE, font, textAlign: "center", textBaseline: "middle" });
-    context.fillRect(0, 0, x(this.simulation.steps), height);
+    context.fillRect(0, 0, x(lengthOf(this.launch)), height);
     for (const bar of this.bars) {
       const isLong = this.rowTiles[bar.row] > LONG_ROW_FACTOR * this.meanTiles, nth = this.laneOf(bar);
       const left = x(bar.start), length = x(bar.end) - left, gap = length >= 4 * ratio ? ratio : 0;
@@ -132,11 +156,11 @@ class View {
   }
 
   drawTicks() {
-    const rough = Math.max(1, this.mostSteps / 7), decade = 10 ** Math.floor(Math.log10(rough));
+    const rough = Math.max(1, this.longest / 7), decade = 10 ** Math.floor(Math.log10(rough));
     const distance = [1, 2, 5, 10].find((factor) => factor * decade >= rough) * decade;
-    this.find(".ticks").replaceChildren(...Array.from({ length: Math.floor(this.mostSteps / distance) + 1 }, (_, nth) => {
+    this.find(".ticks").replaceChildren(...Array.from({ length: Math.floor(this.longest / distance) + 1 }, (_, nth) => {
       const tick = Object.assign(document.createElement("span"), { textContent: whole(nth * distance) });
-      tick.style.left = `${(100 * nth * distance) / this.mostSteps}%`;
+      tick.style.left = `${(100 * nth * distance) / this.longest}%`;
       return tick;
     }));
   }

@@ -1,0 +1,1 @@
+"""The views of the Kernel page, one in each module."""

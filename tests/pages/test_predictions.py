@@ -1,0 +1,62 @@
+"""Every page shows the same labelled prediction, or says why there is none."""
+
+import pytest
+import torch
+
+import bsviz
+from app_test import checked, control, metrics, open_app, page_text, visit
+from bsviz import wording
+from bsviz.bench.records import Workload
+from bsviz.prediction.predict import predict
+from bsviz.ui.components import prediction
+from specs import make, window
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's run sets the workload")
+PATTERN = make(4096, 64, window(2))
+
+
+def time_of(pattern, **sizes):
+    return wording.milliseconds(predict(pattern, Workload(**sizes), "h200").predicted_ms)
+
+
+def test_the_prediction_needs_no_run_and_follows_edits_and_settings_to_every_page():
+    app = open_app("kernel", PATTERN)
+    assert metrics(app)["Predicted time"] == time_of(PATTERN)
+    assert "Predicted, not measured" in page_text(app)
+    assert "ceilings were **recorded**" in page_text(app)
+    control(app, "predicted_heads").set_value(32).run()
+    control(visit(app, "design"), "rule_0_window_radius").set_value(5).run()
+    expected = time_of(make(4096, 64, window(5)), heads=32)
+    assert f"Predicted GPU time: {expected}" in page_text(app)
+    assert metrics(visit(app, "speed"))["Predicted time"] == expected
+    visit(app, "compare").button(key="pin").click().run()
+    assert (
+        checked(app).table[0].value.set_index("Metric").loc["Predicted GPU time", "A"] == expected
+    )
+    assert "Predicted, not measured" in page_text(app)
+
+
+def test_a_shape_that_is_not_calibrated_gets_its_reason_and_no_number():
+    app = open_app(pattern=make(512, 16, window(2)))
+    for page in ("design", "kernel", "speed"):
+        assert "Blocks of 16 run in tiles of 16" in page_text(visit(app, page))
+        assert "Predicted time" not in metrics(app)
+    control(app, "experiment").set_value("block-size").run()
+    assert "No prediction at block size 16." in page_text(app)
+    assert "Predicted, not measured" in page_text(app)
+
+
+def test_the_server_schedules_only_small_patterns():
+    dense = {"type": "dense"}
+    assert prediction.is_quick(bsviz.preset("bigbird", 16_384), Workload())
+    assert not prediction.is_quick(make(65_536, 500, dense), Workload(heads=1))
+    assert not prediction.is_quick(PATTERN, Workload(batch=1024))
+    app = open_app(pattern=make(131_072, 500, dense))
+    assert "too large to predict after every edit" in page_text(app)
+
+
+def test_a_broken_calibration_is_reported_and_the_shipped_one_is_used(monkeypatch, tmp_path):
+    monkeypatch.setenv("BSVIZ_CARD", str(tmp_path / "missing.json"))
+    text = page_text(open_app(pattern=PATTERN))
+    assert "BSVIZ_CARD is not used" in text
+    assert f"Predicted GPU time: {time_of(PATTERN)}" in text
