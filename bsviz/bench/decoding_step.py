@@ -63,7 +63,7 @@ def _backend(workload: Workload, steps: int, device: torch.device) -> str:
             f"The interpreter would step through about {steps:,} tiles, and the limit is "
             f"{_MOST_INTERPRETER_STEPS:,}. Use fewer heads, or the PyTorch back end."
         )
-    return backends.resolve(wanted, device, dtype, workload.head_size)
+    return backends.resolve_for_lists(wanted, device, dtype, workload.head_size)
 
 
 def _counted_pairs(pattern: Pattern, inputs: list[Tensor], position: int, backend: str) -> int:

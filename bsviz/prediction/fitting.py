@@ -14,7 +14,6 @@ from bsviz.prediction.demand import Demand, demand
 from bsviz.prediction.dense import DenseConstants
 from bsviz.prediction.model import Constants
 from bsviz.prediction.records import Accuracy, Calibration
-from bsviz_kernels.tuning import tile_side
 
 Fitted = TypeVar("Fitted", Constants, DenseConstants)
 Predictor = Callable[[Fitted], float]
@@ -59,10 +58,7 @@ def _fit_kernel(kernel: Kernel, card: Measurements) -> tuple[Constants, list[flo
     cases: list[tuple[Sample, Predictor[Constants]]] = []
     for sample in card.sparse:
         case = sample.case
-        if (tile_side(case.spec["block_size"]), case.head_size) == (
-            kernel.tile_side,
-            kernel.head_size,
-        ):
+        if kernel.has_shape(case.spec["block_size"], case.workload):
             asked = demand(case.pattern, case.workload, card.card, config)
             cases.append((sample, partial(total_us, asked)))
     tile_us = 2 * _peak_tile_us(config.tile_m * config.tile_n, kernel.head_size, card)

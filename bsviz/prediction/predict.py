@@ -27,9 +27,9 @@ def most_tiles(pattern: Pattern, active_blocks: int) -> int:
 
 
 def _kernel_index(pattern: Pattern, workload: Workload, calibration: Calibration) -> int | None:
-    shapes = [(each.tile_side, each.head_size) for each in calibration.measurements.kernels]
-    shape = tile_side(pattern.block_size), workload.head_size
-    return shapes.index(shape) if shape in shapes else None
+    measured = calibration.measurements
+    runs = [each.runs(pattern.block_size, workload, measured.card) for each in measured.kernels]
+    return runs.index(True) if any(runs) else None
 
 
 def _listed(values: set[int]) -> str:
@@ -53,11 +53,14 @@ def refusal(pattern: Pattern, workload: Workload, card: str) -> NoPrediction | N
         return NoPrediction(
             f"Only head sizes {_listed(sizes)} are calibrated, not {workload.head_size}."
         )
-    if _kernel_index(pattern, workload, calibration) is None:
+    if not any(each.has_shape(pattern.block_size, workload) for each in kernels):
         return NoPrediction(
             f"Blocks of {pattern.block_size} run in tiles of {tile_side(pattern.block_size)}, and only "
             f"tiles of {_listed({each.tile_side for each in kernels})} are calibrated."
         )
+    if _kernel_index(pattern, workload, calibration) is None:
+        cause = "With these shared key heads" if workload.group > 1 else "In this version of bsviz"
+        return NoPrediction(f"{cause}, another kernel runs than the one that was calibrated.")
     return None
 
 

@@ -131,6 +131,12 @@ def test_outside_the_calibrated_shapes_there_is_no_number(block_size, changes, c
     assert capsys.readouterr() == ("", f"bsviz: No prediction. {found.reason}\n")
 
 
+def test_a_kernel_that_packs_shared_heads_is_not_taken_for_the_calibrated_one():
+    found = predict(make(1024, 32, window(1)), Workload(key_heads=4), "h200")
+    assert "shared key heads" in found.reason
+    assert predict(make(1024, 64, window(1)), Workload(key_heads=4), "h200").predicted_ms > 0
+
+
 def test_the_command_takes_the_gpu_s_defaults_and_another_card(tmp_path, capsys, monkeypatch):
     def printed(*flags):
         assert main(["predict", "bigbird", "--json", *flags]) == 0

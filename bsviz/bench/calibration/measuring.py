@@ -121,6 +121,14 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
         dense_cases = [(case, _dense_contenders(case, inputs)) for case in cases.dense_cases(seed)]
         configs = [each.result() for each in compiled]
 
+    kernels = [Kernel(*shape, config) for shape, config in zip(cases.SHAPES, configs, strict=False)]
+    card = card_of(device)
+    sparse_cases = [
+        case
+        for case in sparse_cases
+        if any(kernel.runs(case.spec["block_size"], case.workload, card) for kernel in kernels)
+    ]
+
     sparse, dense = [], []
     for done, case in enumerate(sparse_cases):
         report(0.4 + 0.5 * done / len(sparse_cases), "Timing the kernel")
@@ -130,7 +138,6 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
     for done, (case, contenders) in enumerate(dense_cases):
         report(0.9 + 0.1 * done / len(dense_cases), "Timing dense attention")
         dense.append(Sample(case, _fastest_ms(contenders, device)))
-    kernels = [Kernel(*shape, config) for shape, config in zip(cases.SHAPES, configs, strict=False)]
     l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     peak = ceilings(cases.DTYPES[0])
-    return Measurements(stamp(), card_of(device), l2_bytes, peak, kernels, sparse, dense)
+    return Measurements(stamp(), card, l2_bytes, peak, kernels, sparse, dense)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bsviz.bench.records import Workload
+from bsviz.bench.records import DTYPE_BYTES, Workload
 from bsviz.bench.suite.records import Ceilings, Stamp
 from bsviz.pattern import Pattern
-from bsviz_kernels.tuning import Card, Config
+from bsviz_kernels.tuning import Card, Config, choose, tile_side
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,15 @@ class Kernel:
     tile_side: int
     head_size: int
     config: Config
+
+    def has_shape(self, block_size: int, workload: Workload) -> bool:
+        return (tile_side(block_size), workload.head_size) == (self.tile_side, self.head_size)
+
+    def runs(self, block_size: int, workload: Workload, card: Card) -> bool:
+        """Whether today's tuning chooses this kernel. Shared key heads can select another one."""
+        sizes = DTYPE_BYTES[workload.dtype], workload.head_size, block_size
+        chosen = choose(card, *sizes, alike_heads=workload.group).forward
+        return self.has_shape(block_size, workload) and self.config in (chosen, chosen.fallback)
 
 
 @dataclass(frozen=True)
