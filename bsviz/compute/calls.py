@@ -42,7 +42,7 @@ class Selection(NamedTuple):
 class Call(NamedTuple):
     """The arguments that are not tensors."""
 
-    pairs: Patterns | Selection
+    sparsity: Patterns | Selection
     query_start: int | None
     """None if it was not given, or was given as a tensor."""
     scale: float | None
@@ -51,7 +51,7 @@ class Call(NamedTuple):
     return_lse: bool
 
     def _needs_lists(self, inputs: Inputs) -> bool:
-        """Whether the host cannot know the pairs, or unread keys must be allowed to hold NaN."""
+        """Even an int `query_start` needs the list kernels, since only they skip unused keys."""
         is_placed = self.query_start is not None or inputs.query_starts is not None
         return is_placed or inputs.spans is not None or inputs.blocks is not None
 
@@ -62,13 +62,16 @@ class Call(NamedTuple):
     def runner(self, inputs: Inputs) -> AnyRunner:
         q, k, v = inputs[:3]
         backend, needs_lse = self.backend_for(inputs), self.return_lse or inputs.sinks is not None
-        if isinstance(self.pairs, Selection):
-            placement, chosen = self._placement(inputs), _chosen_lists(self.pairs, inputs)
+        if isinstance(self.sparsity, Selection):
+            placement, chosen = self._placement(inputs), _chosen_lists(self.sparsity, inputs)
             return runners.list_runner(chosen, placement, q, backend, needs_lse)
-        has_options = needs_lse or self.softcap is not None or len(self.pairs) > 1
+        has_options = needs_lse or self.softcap is not None or len(self.sparsity) > 1
         if not self._needs_lists(inputs) and not (backend == "torch" and has_options):
-            return runners.scheduled_runner(self.pairs, q, k.shape[1], v.shape[3], backend)
-        placement, lists = self._placement(inputs), runners.pattern_lists(self.pairs, q, v, backend)
+            return runners.scheduled_runner(self.sparsity, q, k.shape[1], v.shape[3], backend)
+        placement, lists = (
+            self._placement(inputs),
+            runners.pattern_lists(self.sparsity, q, v, backend),
+        )
         return runners.list_runner(lists, placement, q, backend, needs_lse)
 
     def check(self, inputs: Inputs) -> None:
@@ -81,8 +84,8 @@ class Call(NamedTuple):
         starts, spans = (each if each is None else each.contiguous() for each in given)
         placement = Placement(starts, spans, self.query_start or 0)
         check_placement(placement, inputs.k.shape[2])
-        if self.pairs and not isinstance(self.pairs, Selection):
-            _check_inside_pattern(placement, inputs.q.shape[2], self.pairs[0][0].seq_len)
+        if self.sparsity and not isinstance(self.sparsity, Selection):
+            _check_inside_pattern(placement, inputs.q.shape[2], self.sparsity[0][0].seq_len)
         return placement
 
     def options(self, inputs: Inputs, lse_grad: Tensor | None = None) -> Options:
@@ -121,7 +124,7 @@ class Call(NamedTuple):
 
 
 def _chosen_lists(selection: Selection, inputs: Inputs) -> ChosenLists:
-    """A block that is far longer than its tensor is shortened, which allows the same pairs."""
+    """Caps a `block_size` or `query_block` that exceeds its tensor. The allowed pairs do not change."""
     assert inputs.blocks is not None
     # The lower limits keep the sizes, and so the compiled kernels, the same while a cache grows.
     block_size = min(selection.block_size, max(4096, power_of_two_at_least(inputs.k.shape[2])))
@@ -134,7 +137,7 @@ def _on_host(tensor: Tensor | None) -> list | None:
 
 
 def check_placement(placement: Placement, key_len: int) -> None:
-    """Refuses the wrong positions that the host can see. The kernels clamp those on a GPU."""
+    """Refuses a wrong `query_start` or span that the host can see. The kernels clamp those on a GPU."""
     for start in _on_host(placement.query_starts) or [placement.query_start]:
         if not 0 <= start <= FARTHEST_START:
             raise PatternError(f"query_start must be from 0 to {FARTHEST_START:,}, not {start}.")

@@ -10,8 +10,8 @@ from bsviz.compute.calls import Call, Inputs
 from bsviz.compute.derivatives import differentiable_attention, has_tangent, inside_transform
 from bsviz_kernels.options import EMPTY_LSE
 
-# Dispatch modes, such as those of make_fx and of selective checkpointing, have no public test. If
-# PyTorch removes this one, every call takes the slower way through the operator.
+# make_fx and selective checkpointing use dispatch modes, which no public function reports. If PyTorch
+# removes this private one, every call takes the slower way through the operator.
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 

@@ -46,12 +46,12 @@ def _patterns(listed: list[int], counts: list[int]) -> Patterns:
     return tuple(tuple(itertools.islice(found, count)) for count in counts)
 
 
-def _define(name: str, pairs_schema: str, read_pairs: Callable[..., Any]) -> Any:
-    """Defines an operator and its backward pass. `read_pairs` gives `Call.pairs` from its arguments."""
+def _define(name: str, sparsity_schema: str, read_sparsity: Callable[..., Any]) -> Any:
+    """Defines an operator and its backward pass. `read_sparsity` builds `Call.sparsity`."""
 
     def parsed(arguments: tuple[Any, ...]) -> tuple[Call, Inputs]:
-        pairs = read_pairs(*arguments[_INPUT_COUNT:-_SETTING_COUNT])
-        return Call(pairs, *arguments[-_SETTING_COUNT:]), Inputs(*arguments[:_INPUT_COUNT])
+        sparsity = read_sparsity(*arguments[_INPUT_COUNT:-_SETTING_COUNT])
+        return Call(sparsity, *arguments[-_SETTING_COUNT:]), Inputs(*arguments[:_INPUT_COUNT])
 
     @in_compiled_code()
     def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -64,7 +64,7 @@ def _define(name: str, pairs_schema: str, read_pairs: Callable[..., Any]) -> Any
         call, inputs = parsed(arguments[_RESULT_COUNT:])
         return [each.contiguous() for each in call.backward(inputs, arguments[:2], arguments[2:4])]
 
-    parameters = f"{_INPUTS}, {pairs_schema}, {_SETTINGS}"
+    parameters = f"{_INPUTS}, {sparsity_schema}, {_SETTINGS}"
     forward_operator = torch.library.custom_op(
         f"bsviz::{name}", forward, mutates_args=(), schema=f"({parameters}) -> (Tensor, Tensor)"
     )
@@ -109,7 +109,7 @@ _selected_attention = _define(
 
 
 def apply(call: Call, inputs: Inputs) -> tuple[Tensor, Tensor]:
-    pairs, *settings = call
-    if isinstance(pairs, Selection):
-        return _selected_attention(*inputs, *pairs, *settings)
-    return _attention(*inputs, *_handles(pairs), *settings)
+    sparsity, *settings = call
+    if isinstance(sparsity, Selection):
+        return _selected_attention(*inputs, *sparsity, *settings)
+    return _attention(*inputs, *_handles(sparsity), *settings)

@@ -16,7 +16,7 @@ from bsviz.compute.runners import AnyRunner, portable_only
 from bsviz.pattern import Pattern
 
 _MAX_ENTRIES = 256
-# The references are weak, because only the cache of plans knows how much memory they take.
+# Runners are held weakly, so that the cache of plans frees their memory when it evicts them.
 _known: dict[Hashable, tuple[Call, weakref.ref[AnyRunner]]] = {}
 
 

@@ -9,33 +9,33 @@ from bsviz.errors import PatternError
 _RECENT_PATTERNS = 256
 
 
-class Entry:
-    """Every pattern with the same mask refers to one entry, which lives as long as any of them."""
+class Holder:
+    """Every pattern with the same mask refers to one holder, which lives as long as any of them."""
 
     def __init__(self, pattern: Any) -> None:
         self.pattern = pattern
 
 
-_entries: weakref.WeakValueDictionary[int, Entry] = weakref.WeakValueDictionary()
+_holders: weakref.WeakValueDictionary[int, Holder] = weakref.WeakValueDictionary()
 # A backward pass may run after the caller has dropped its pattern.
-_recent: SizedCache[Entry] = SizedCache(lambda entry: 0, 0, max_entries=_RECENT_PATTERNS)
-_in_graphs: dict[int, Entry] = {}
+_recent: SizedCache[Holder] = SizedCache(lambda holder: 0, 0, max_entries=_RECENT_PATTERNS)
+_in_graphs: dict[int, Holder] = {}
 
 
-def register(handle: int, pattern: Any) -> Entry:
-    return _entries.setdefault(handle, Entry(pattern))
+def register(handle: int, pattern: Any) -> Holder:
+    return _holders.setdefault(handle, Holder(pattern))
 
 
 def keep_for_ever(handle: int) -> None:
     """For a pattern that a compiled graph may hold as a constant."""
-    _in_graphs[handle] = _entries[handle]
+    _in_graphs[handle] = _holders[handle]
 
 
 def find(handle: int) -> Any:
-    if (entry := _entries.get(handle)) is None:
+    if (holder := _holders.get(handle)) is None:
         raise PatternError(
             "This graph refers to a pattern that no longer exists, or was traced in another "
             "process. Keep the pattern for as long as the graph, or trace the graph again here."
         )
-    _recent.get(handle, lambda: entry)
-    return entry.pattern
+    _recent.get(handle, lambda: holder)
+    return holder.pattern

@@ -135,7 +135,7 @@ class Pattern(Spec):
     def _handle(self) -> int:
         """A number from which `handles.find` gives a pattern with the same mask."""
         handle = int(self.digest[:15], 16)
-        self.__dict__["_handle_entry"] = handles.register(handle, self)
+        self.__dict__["_handle_holder"] = handles.register(handle, self)
         return handle
 
     def _keep_for_traced_code(self) -> None:

@@ -65,9 +65,10 @@ class _TileShape:
 def _masks(
     queries: int, keys: int, last_keys: int, transposed: bool, device: torch.device
 ) -> Tensor:
-    """Mask 2 n + s is for a tile whose first key lies `n × min(queries, keys) − keys` tokens after
-    its first query. With s = 1, the keys end inside the tile. Mask 0 allows every pair, and the last
-    allows none.
+    """Returns every mask that a tile of `queries` × `keys` can need.
+
+    There are two for each offset from the causal diagonal. The second of them also hides the keys
+    after the first `last_keys`. Mask 0 allows every pair, and the last mask allows none.
     """
     offsets = np.arange(-keys, queries + 1, min(queries, keys))[:, None, None, None]
     query, key = np.arange(queries)[:, None], np.arange(keys)

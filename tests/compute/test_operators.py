@@ -200,7 +200,7 @@ def test_a_handle_lives_as_long_as_any_copy_of_its_pattern(duplicate, monkeypatc
     del original
     gc.collect()
     assert handles.find(twin._handle) == twin
-    entry = weakref.ref(handles._entries[handle])
+    entry = weakref.ref(handles._holders[handle])
     del twin
     handles._recent = None
     gc.collect()

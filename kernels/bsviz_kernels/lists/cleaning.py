@@ -89,7 +89,7 @@ def clean_lists(
     given = (blocks + (list_head_id * given_lists + first_list) * slots, slots, slot_count)
     first_token = first_list * CONSTANTS.query_block
     group = (first_token, query_len, span)
-    ascending, owners = (
+    ascending, source_lists = (
         scratch + 2 * program * MERGED * slots,
         scratch + (2 * program + 1) * MERGED * slots,
     )
@@ -107,7 +107,7 @@ def clean_lists(
                 rank += tl.sum(((other < block[:, None]) | is_tie).to(tl.int32), 1)
         tl.store(ascending + rank, block, index < slot_count)
         if MERGED > 1:
-            tl.store(owners + rank, index // slots, index < slot_count)
+            tl.store(source_lists + rank, index // slots, index < slot_count)
     tl.debug_barrier()
 
     end_key, end_of_full_tiles = span.key_count, span.key_count
@@ -130,7 +130,7 @@ def clean_lists(
             tl.store(entry + VISIT_FIELDS * tile + VISIT_MASK_ID, 0, is_new)
         if MERGED > 1:
             tl.debug_barrier()
-            bit = 1 << tl.load(owners + index, is_used, other=0)
+            bit = 1 << tl.load(source_lists + index, is_used, other=0)
             for tile in range(TILES):
                 tl.atomic_or(entry + VISIT_FIELDS * tile + VISIT_MASK_ID, bit, is_used, "relaxed")
         block_start = tl.where(is_new, block, 0) * BLOCK_SIZE

@@ -60,10 +60,10 @@ def write_column_tasks(
 ) -> None:
     """Writes the tasks and merges. `sort_keys` is sorted, and `starts` gives where each value starts.
 
-    Imagine a *boundary* after every `longest` entries, at most `boundaries` in all. A column that is
-    longer than that holds at least one boundary. Each boundary owns two tasks and two slots, which is
-    enough to split the column that holds it. So all columns can be split independently. The later
-    tasks are one for each column, and are used if the column is not split.
+    A task has at most `longest` entries. There is a *boundary* at each multiple of that length in the
+    sorted entries, so a longer column holds at least one. Each boundary reserves two tasks and two
+    scratch slots, which is enough to split its column. So all columns can be split independently.
+    After those tasks, each column has one that is used if the column is not split.
     """
     task = tl.program_id(0) * TASKS_PER_PROGRAM + tl.arange(0, TASKS_PER_PROGRAM)
     total = tl.load(starts + 2 * column_count)

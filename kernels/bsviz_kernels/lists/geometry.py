@@ -61,7 +61,7 @@ class Visits(NamedTuple):
     full_count: tl.tensor
     first_masked: tl.tensor
     count: tl.tensor
-    cut: tl.tensor
+    truncated: tl.tensor
     """1 if the span ends inside one of the pattern's full tiles, which then needs a mask too."""
 
 
@@ -139,11 +139,13 @@ def locate(
 
 @triton.jit
 def own_place(rows: Rows) -> tuple:
+    """Where the program's queries are, in the form that `access` takes."""
     return rows.sample, rows.head, rows.first_token, rows.token - rows.first_token
 
 
 @triton.jit
 def key_place(column: tl.tensor, rows: Rows, span: Span, TILING: tl.constexpr) -> tuple:
+    """Where a visit's keys are, in the form that `access` takes."""
     first = span.first_key + key_range(column, span, TILING)[0]
     return rows.sample, rows.key_head, first, tl.arange(0, TILING.tile_n)
 
@@ -167,28 +169,37 @@ def find_visits(
 ) -> Visits:
     bounds = tables.bounds + 3 * rows.list_id
     first, first_masked, end = tl.load(bounds), tl.load(bounds + 1), tl.load(bounds + 2)
-    full_count, masked_count, cut = first_masked - first, end - first_masked, first * 0
+    full_count, masked_count, truncated = first_masked - first, end - first_masked, first * 0
     if tables.masks is not None:
         # The pattern may reach past the sample's last key.
         reach = span.first_position + rows.end_token if TILING.causal else pattern_len
         if span.key_count < reach:
-            whole, begun = span.key_count // TILING.tile_n, tl.cdiv(span.key_count, TILING.tile_n)
-            full_count = _count_before(tables.visits, first, first_masked, whole)
-            cut = _count_before(tables.visits, first, first_masked, begun) - full_count
-            masked_count = cut + _count_before(tables.visits, first_masked, end, begun)
+            complete_tiles, tiles_with_keys = (
+                span.key_count // TILING.tile_n,
+                tl.cdiv(span.key_count, TILING.tile_n),
+            )
+            full_count = _count_before(tables.visits, first, first_masked, complete_tiles)
+            truncated = (
+                _count_before(tables.visits, first, first_masked, tiles_with_keys) - full_count
+            )
+            masked_count = truncated + _count_before(
+                tables.visits, first_masked, end, tiles_with_keys
+            )
         first_token = tl.maximum(rows.first_token, 0)
         position = span.first_position + first_token
         has_query = (first_token < rows.end_token) & (position >= 0) & (position < span.query_limit)
         full_count = tl.where(has_query, full_count, 0)
         masked_count = tl.where(has_query, masked_count, 0)
-    return Visits(first, full_count, first_masked, full_count + masked_count, cut)
+    return Visits(first, full_count, first_masked, full_count + masked_count, truncated)
 
 
 @triton.jit
 def read_nth(tables: ListTables, visits: Visits, nth: tl.tensor) -> tuple:
     """Returns the column and the mask id of a list's nth visit."""
-    unmasked = visits.full_count + visits.cut
-    visit = tl.where(nth < unmasked, visits.first_full + nth, visits.first_masked + nth - unmasked)
+    stored_as_full = visits.full_count + visits.truncated
+    visit = tl.where(
+        nth < stored_as_full, visits.first_full + nth, visits.first_masked + nth - stored_as_full
+    )
     entry, inside = tables.visits + VISIT_FIELDS * visit, nth < visits.count
     return tl.load(entry + VISIT_TARGET, inside, 0), tl.load(entry + VISIT_MASK_ID, inside, 0)
 

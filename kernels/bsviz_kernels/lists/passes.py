@@ -22,7 +22,7 @@ from bsviz_kernels.lists.tiling import (
     Tiling,
     choose_tiling,
     most_merged_lists,
-    query_class,
+    most_tile_rows,
     split_count,
 )
 from bsviz_kernels.operands import aligned_statistic, by_pointer
@@ -61,7 +61,7 @@ def _tiling(plan: ListPlan, query: Tensor, value: Tensor, name: Pass) -> Tiling:
         merged = most_merged_lists(*lists.blocks.shape[2:])
     sizes = head_size, value.shape[3], heads_per_list, list_tokens, block_size
     problem = Problem(plan.card, plan.element_bytes, *sizes, lists.causal, merged)
-    return choose_tiling(problem, query_class(query_len, heads_per_list), name)
+    return choose_tiling(problem, most_tile_rows(query_len, heads_per_list), name)
 
 
 def _variant(

@@ -52,7 +52,7 @@ class PatternLists(NamedTuple):
     pattern_ids: Tensor | None
     """[batch, list heads]: which pattern each has, or None if there is only one."""
     list_heads: int
-    """The key heads if their query heads share a pattern, or else the query heads."""
+    """How many heads have their own lists: the key heads if each has one pattern, or all heads."""
     seq_len: int
     height: int
     width: int

@@ -103,15 +103,15 @@ def key_tile(card: Card, element_bytes: int, head_size: int, block_size: int) ->
     return min(tile_side(block_size), widest if head_size <= 128 else widest // 2)
 
 
-def query_class(query_len: int, heads_per_list: int) -> int:
-    """Rounds a list's rows up to one of three sizes, so that few lengths need a compilation."""
+def most_tile_rows(query_len: int, heads_per_list: int) -> int:
+    """The tallest tile for this many queries. There are only three, so few lengths compile anew."""
     rows = query_len * heads_per_list
     return 16 if rows <= 16 else 64 if rows <= 256 else 128
 
 
 @cache
 def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
-    """`rows` comes from `query_class`."""
+    """`rows` comes from `most_tile_rows`."""
     card, heads = problem.card, problem.heads_per_list
     padded_sizes = padded_head_size(problem.head_size), padded_head_size(problem.value_size)
     largest_size = max(padded_sizes)

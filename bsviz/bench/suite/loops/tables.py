@@ -37,8 +37,8 @@ def _rows(loops: Loops, point: LoopPoint) -> Rows:
         | {
             "Peer": _TITLES.get(peer, "–"),
             "Peer's time": with_spread(point, peer),
-            "Speedup": as_ratio(point.speedup(peer)),
-            "Call / peer's call": f"{_call_ms(point, OURS)} / {_call_ms(point, peer)}",
+            "Host speedup" if point.host_time else "Device speedup": as_ratio(point.speedup(peer)),
+            "Wall time: bsviz, peer": f"{_call_ms(point, OURS)}, {_call_ms(point, peer)}",
         }
         for at, peer in enumerate(peers or [""])
     ]
