@@ -118,7 +118,7 @@ def test_the_table_gives_the_share_of_bandwidth_and_shows_a_loss():
     }
     point = LoopPoint(STANDARD[0], False, 20_000_000, timings)
     ((row,),) = tables.loop_tables(Loops(Stamp("", "", {}), Ceilings(1, 4000), [point])).values()
-    assert (row["Share of bandwidth"], row["Speedup"]) == ("25.0%", "0.50×")
+    assert (row["Share of bandwidth"], row["Device speedup"]) == ("25.0%", "0.50×")
 
 
 def test_a_recording_from_before_the_loops_still_opens(tmp_path):
