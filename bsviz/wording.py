@@ -1,6 +1,7 @@
 """Formats numbers for display. Rounding never shows a small value as 0, or a slowdown as 1.00×."""
 
 import math
+from collections.abc import Iterable
 
 
 def percent(share: float) -> str:
@@ -59,6 +60,12 @@ def perplexity(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[object]) -> str:
+    """Joins one or more items, as in "1, 2 and 3"."""
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def spreadsheet_safe(cell: object) -> object:

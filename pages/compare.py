@@ -87,14 +87,15 @@ def _column(
         column["Predicted GPU time"] = wording.milliseconds(predicted.predicted_ms)
         column["Predicted speedup"] = wording.ratio(predicted.speedup)
     if timed and timed.sparse:
-        column["Measured time"] = wording.milliseconds(timed.sparse.median_ms)
+        label = "Measured time" if timed.on_gpu else "CPU time"
+        column[label] = wording.milliseconds(timed.sparse.median_ms)
         column["Speedup over dense"] = summaries.speedups(timed, "–")["Speedup over dense"]
     return column
 
 
 def _prediction_notes(predicted: dict[str, Prediction | NoPrediction]) -> None:
     if known := {at: each for at, each in predicted.items() if isinstance(each, Prediction)}:
-        prediction.label_several(known)
+        prediction.label_several(known, wording.listed)
     for letter, each in predicted.items():
         if isinstance(each, NoPrediction):
             st.caption(f"**No prediction for {letter}.** {widgets.plain(each.reason)}")

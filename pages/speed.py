@@ -154,6 +154,8 @@ with first if measured else second:
     shown = measured.result if measured else recording.shipped().experiment(experiment)
     show_result(shown, recorded=not measured)
 with second if measured else first:
-    st.header("Predicted for your pattern", anchor=False, divider="gray")
+    # The other sweeps take only the pattern's sizes, so their speedups differ from its own.
+    subject = "your pattern" if experiment in (BREAKDOWN, "length") else "random patterns"
+    st.header(f"Predicted for {subject}", anchor=False, divider="gray")
     current = measured.result if measured and not measured.is_stale else None
     predicted_speed.show(pattern, experiment, machine, workload, current)

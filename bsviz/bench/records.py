@@ -152,6 +152,11 @@ class Benchmark:
     disturbed: bool = False
     """Whether a timing was disturbed. The speedups then do not say which contender is faster."""
 
+    @property
+    def on_gpu(self) -> bool:
+        """Only a timing on a CPU has a number of threads."""
+        return self.sparse.threads is None if self.sparse else self.workload.backend == "triton"
+
 
 @dataclass(frozen=True)
 class VerifyAndTimeResult:

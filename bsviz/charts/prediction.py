@@ -16,11 +16,12 @@ def terms(found: Prediction) -> Chart:
     parts = {TERMS[term]: ms for term, ms in found.terms_ms.items()}
     times = parts | {"Predicted time": found.predicted_ms}
     texts = [wording.device_time(ms) for ms in times.values()]
-    microseconds = {name: 1000 * ms for name, ms in times.items()}
+    unit, scale = ("µs", 1000) if found.predicted_ms < 1 else ("ms", 1)
+    lengths = {name: scale * ms for name, ms in times.items()}
     figure = bars(
-        microseconds, texts, [style.SKY] * len(parts) + [style.BLUE], "Predicted time (µs)", 300
+        lengths, texts, [style.SKY] * len(parts) + [style.BLUE], f"Predicted time ({unit})", 300
     )
-    starts = [1000 * sum(list(parts.values())[:at]) for at in range(len(parts))]
+    starts = [scale * sum(list(parts.values())[:at]) for at in range(len(parts))]
     return figure.update_traces(base=[*starts, 0])
 
 

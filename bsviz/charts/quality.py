@@ -210,7 +210,8 @@ def choice_cost_bars(cost: ChoiceCost) -> Chart:
         "Dense attention": cost.dense.median_ms,
     }
     texts = [wording.milliseconds(time) for time in times.values()]
-    return bars(times, texts, [style.ORANGE, style.BLUE, style.GREY], "Median time (ms)", 220)
+    title = "Median CPU time (ms)" if cost.dense.threads else "Median time (ms)"
+    return bars(times, texts, [style.ORANGE, style.BLUE, style.GREY], title, 220)
 
 
 def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:

@@ -58,6 +58,8 @@ def predict(arguments: Namespace) -> int:
         [{"Term": name, "Time": wording.device_time(ms)} for name, ms in times.items()]
     )
     print(f"\nPredicted speedup over dense: {wording.ratio(found.speedup)}")
+    for title, sentence in summaries.warnings(found).items():
+        print(f"{title}. {sentence}")
     print(summaries.caveats(found))
     return 0
 

@@ -2,6 +2,7 @@
 
 import math
 
+from bsviz import wording
 from bsviz.analysis.work.counts import work
 from bsviz.bench.calibration.cases import DTYPES
 from bsviz.bench.calibration.records import Sample
@@ -33,8 +34,7 @@ def _kernel_index(pattern: Pattern, workload: Workload, calibration: Calibration
 
 
 def _listed(values: set[int]) -> str:
-    *first, last = map(str, sorted(values))
-    return f"{', '.join(first)} and {last}" if first else last
+    return wording.listed(sorted(values))
 
 
 def refusal(pattern: Pattern, workload: Workload, card: str) -> NoPrediction | None:

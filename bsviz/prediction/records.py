@@ -76,6 +76,12 @@ class Prediction:
     def speedup(self) -> float:
         return self.dense_ms / self.predicted_ms
 
+    @property
+    def is_too_close(self) -> bool:
+        """Whether the two times differ by less than the model's error at the 90th percentile."""
+        margin = 1 + max(self.accuracy.percentile_90, self.dense_accuracy.percentile_90)
+        return 1 / margin <= self.speedup <= margin
+
 
 @dataclass(frozen=True)
 class NoPrediction:

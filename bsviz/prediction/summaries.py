@@ -4,8 +4,14 @@ from bsviz import wording
 from bsviz.bench import summaries
 from bsviz.prediction.records import Accuracy, Prediction
 
-EXTRAPOLATED = (
-    "The calibration has no case of even half this much work, so the error can be larger."
+TOO_CLOSE = "Too close to call"
+_EXTRAPOLATED = (
+    "The sparse or the dense time is over twice the longest that the calibration measured, so the "
+    "error can be larger. The model does not check that the tensors fit in the card's memory."
+)
+_WITHIN_ERROR = "The sparse and the dense time differ by less than the model's error."
+_DEVICE_TIME = (
+    "A call also takes time in Python, which is not included and can exceed a short kernel's."
 )
 
 
@@ -26,5 +32,17 @@ def setting(found: Prediction) -> str:
 
 
 def caveats(found: Prediction) -> str:
-    warning = f" {EXTRAPOLATED}" if found.extrapolated else ""
-    return accuracy(found.accuracy, found.dense_accuracy) + warning
+    return f"{_DEVICE_TIME} {accuracy(found.accuracy, found.dense_accuracy)}"
+
+
+def warnings(found: Prediction) -> dict[str, str]:
+    """The reasons to doubt this speedup: a sentence for each short title."""
+    reasons = {
+        "Empty pattern": (
+            "It allows no pair, so the kernel only writes zeros.",
+            not found.allowed_pairs,
+        ),
+        TOO_CLOSE: (_WITHIN_ERROR, found.is_too_close),
+        "Extrapolated": (_EXTRAPOLATED, found.extrapolated),
+    }
+    return {title: sentence for title, (sentence, applies) in reasons.items() if applies}

@@ -88,6 +88,8 @@ def test_decoding_runs_the_chosen_position_and_shows_its_bytes():
     assert metrics(app)["Ideal speedup"] == "2.78×"
     assert metrics(app)["Bytes read"] == f"{64 * 2 * 64 * 4 / 1024} KiB"
     assert verdicts(app) == {"Output": "pass"}
+    assert "saves nothing" not in page_text(app)
+    assert "saves nothing" in page_text(run(app, decoding_position=40))
 
 
 @no_gpu

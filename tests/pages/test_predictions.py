@@ -44,6 +44,19 @@ def test_a_shape_that_is_not_calibrated_gets_its_reason_and_no_number():
     control(app, "experiment").set_value("block-size").run()
     assert "No prediction at block size 16." in page_text(app)
     assert "Predicted, not measured" in page_text(app)
+    assert app.header[0].value == "Predicted for random patterns"
+
+
+def test_no_page_calls_a_difference_within_the_model_s_error_a_win():
+    pattern = make(256, 64, {"type": "dense"})
+    found = predict(pattern, Workload(), "h200")
+    assert 1 < found.speedup < 1 + found.dense_accuracy.percentile_90
+    app = open_app(pattern=pattern)
+    assert "(too close to call)" in page_text(app)
+    assert f"dense {wording.percent(found.dense_accuracy.median)}" in page_text(app)
+    assert "Too close to call" in page_text(visit(app, "speed"))
+    visit(app, "compare").button(key="pin").click().run()
+    assert "**Too close to call:** A." in page_text(app)
 
 
 def test_the_server_schedules_only_small_patterns():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import bsviz
 from app_test import checked, control, metrics, open_app, page_text, shown_text, visit
@@ -44,7 +45,8 @@ def test_compare_holds_four_and_shows_their_difference_and_times():
     app.button(key="measure_pins").click().run()
     table = checked(app).table[0].value.set_index("Metric")
     assert table.loc["Active blocks"].tolist() == ["9", "23"]
-    assert all(time.endswith(" ms") for time in table.loc["Measured time"])
+    label = "Measured time" if torch.cuda.is_available() else "CPU time"
+    assert all(time.endswith(" ms") for time in table.loc[label])
 
 
 def test_pins_of_different_lengths_are_compared_where_both_have_tokens():

@@ -154,6 +154,24 @@ def test_the_command_takes_the_gpu_s_defaults_and_another_card(tmp_path, capsys,
     assert printed() == printed("--card", str(path)) != printed("--card", "h200") == usual
 
 
+@pytest.mark.parametrize(
+    ("pattern", "titles"),
+    [
+        (make(4096, 64, window(1)), set()),
+        (make(4096, 64), {"Empty pattern"}),
+        (make(4096, 64, {"type": "dense"}), {"Too close to call"}),
+        (make(65_536, 128, window(0)), {"Extrapolated"}),
+    ],
+)
+def test_the_command_says_when_to_doubt_a_speedup(pattern, titles, tmp_path, capsys):
+    (path := tmp_path / "pattern.json").write_text(json.dumps(pattern.to_dict()))
+    assert main(["predict", str(path)]) == 0
+    printed = capsys.readouterr().out
+    every = ("Empty pattern", "Too close to call", "Extrapolated")
+    assert {title for title in every if title in printed} == titles
+    assert "time in Python, which is not included" in printed
+
+
 def test_a_wrong_card_is_refused(tmp_path, capsys):
     record = json.loads(cards.SHIPPED["h200"].read_text())
     (tmp_path / "short.json").write_text(json.dumps(record | {"constants": []}))

@@ -1,5 +1,7 @@
 """The Speed page's breakdown and sweeps, predicted for the user's own pattern."""
 
+from functools import partial
+
 import streamlit as st
 
 from bsviz import wording
@@ -9,9 +11,8 @@ from bsviz.bench.suite.records import OURS, Breakdown, Sweep
 from bsviz.bench.suite.tables import x_label
 from bsviz.charts import prediction as charts
 from bsviz.pattern import Pattern
-from bsviz.prediction import sweeps
+from bsviz.prediction import summaries, sweeps
 from bsviz.prediction.records import NoPrediction, Prediction
-from bsviz.prediction.sweeps import PredictedPoint
 from bsviz.ui import widgets
 from bsviz.ui.components import downloads, prediction
 from bsviz.ui.state import page_jobs
@@ -35,23 +36,29 @@ def _breakdown(pattern: Pattern, workload: Workload, card: str, measured: Breakd
         prediction.show_terms(found)
 
 
-def _place(kind: str, point: PredictedPoint) -> str:
-    value = x_label(kind, point.x)
-    place = f"{value} tokens" if kind == "length" else f"{SWEEPS[kind].axis.lower()} {value}"
-    return f"{place} ({point.series})" if point.series else place
+def _places(kind: str, places: list[tuple[str, float]]) -> str:
+    """Words a list of (series, x), and names each series and the unit only once."""
+    by_series: dict[str, list[str]] = {}
+    for series, x in places:
+        by_series.setdefault(series, []).append(x_label(kind, x))
+    phrases = []
+    for series, labels in by_series.items():
+        values = wording.listed(labels)
+        phrase = f"{values} tokens" if kind == "length" else f"{SWEEPS[kind].axis.lower()} {values}"
+        every = "each " * (len(labels) > 1)
+        phrases.append(f"{phrase} ({every}{series})" if series else phrase)
+    return "; ".join(phrases)
 
 
-def _finding(kind: str, known: list[tuple[PredictedPoint, Prediction]]) -> str:
+def _finding(kind: str, known: dict[tuple[str, float], Prediction]) -> str:
     """A difference that is within the model's error counts as neither a win nor a loss."""
-    first = known[0][1]
-    margin = 1 + max(first.accuracy.percentile_90, first.dense_accuracy.percentile_90)
-    losses = [_place(kind, at) for at, found in known if found.speedup < 1 / margin]
-    ties = [_place(kind, at) for at, found in known if 1 / margin <= found.speedup <= margin]
+    ties = [at for at, found in known.items() if found.is_too_close]
+    losses = [at for at, found in known.items() if found.speedup < 1 and at not in ties]
     sentences = []
     if losses:
-        sentences.append(f"**Dense attention is predicted to win** at {'; '.join(losses)}.")
+        sentences.append(f"**Dense attention is predicted to win** at {_places(kind, losses)}.")
     if ties:
-        sentences.append(f"The difference is within the model's error at {'; '.join(ties)}.")
+        sentences.append(f"The difference is within the model's error at {_places(kind, ties)}.")
     if len(losses + ties) < len(known):
         others = "the other points" if sentences else "every point shown"
         sentences.append(f"Sparse attention is predicted to win at {others}.")
@@ -62,23 +69,23 @@ def _sweep(
     pattern: Pattern, kind: str, workload: Workload, card: str, measured: Sweep | None
 ) -> None:
     points = page_jobs.result(sweeps.predict_sweep, pattern, kind, workload, card)
-    known = [(point, point.found) for point in points if isinstance(point.found, Prediction)]
+    known = {(series, x): found for series, x, found in points if isinstance(found, Prediction)}
     if known:
         st.markdown(f"{SWEEPS[kind].what_varies} {_finding(kind, known)}")
-        if measured and measured.stamp.device != known[0][1].card:
+        if measured and measured.stamp.device != next(iter(known.values())).card:
             measured = None
         times, gains = st.columns(2, gap="large")
         with times:
             widgets.plot(charts.sweep_times(kind, points, measured), "predicted_sweep_times")
         with gains:
             widgets.plot(charts.sweep_speedups(kind, points, measured), "predicted_sweep_speedups")
-        prediction.label_several({_place(kind, point): found for point, found in known})
-    missing: dict[str, list[str]] = {}
+        prediction.label_several(known, partial(_places, kind), omit=summaries.TOO_CLOSE)
+    missing: dict[str, list[tuple[str, float]]] = {}
     for point in points:
         if isinstance(point.found, NoPrediction):
-            missing.setdefault(point.found.reason, []).append(_place(kind, point))
+            missing.setdefault(point.found.reason, []).append((point.series, point.x))
     for reason, places in missing.items():
-        where = f" at {'; '.join(places)}" if len(places) < len(points) else ""
+        where = f" at {_places(kind, places)}" if len(places) < len(points) else ""
         st.caption(f"**No prediction{where}.** {widgets.plain(reason)}")
     if known:
         file = downloads.File(f"predicted-{kind}.csv", str, (sweeps.as_csv(points),), is_quick=True)

@@ -1,7 +1,7 @@
 """The predicted GPU time, for every page that shows it. The pages share its settings."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import streamlit as st
 
@@ -25,6 +25,8 @@ _UNALIGNED_COST = 32
 # A figure that follows every edit must not keep a worker busy for long either.
 _MOST_LIVE_TILES = 2**21
 _LIMITS = {"batch": 1024, "heads": 256}
+
+Key = TypeVar("Key")
 
 
 class Measured(NamedTuple):
@@ -117,11 +119,20 @@ def label(found: Prediction) -> None:
     st.caption(f"**Predicted, not measured:** {text}")
 
 
-def label_several(found: dict[str, Prediction]) -> None:
-    """One label for predictions of the same card and workload. The keys say which is which."""
-    label(replace(next(iter(found.values())), extrapolated=False))
-    if beyond := [name for name, each in found.items() if each.extrapolated]:
-        st.caption(f"**Extrapolated:** {'; '.join(beyond)}. {summaries.EXTRAPOLATED}")
+def label_several(
+    found: dict[Key, Prediction], names: Callable[[list[Key]], str], omit: str = ""
+) -> None:
+    """One label for predictions of the same card and workload. `names` words a list of the keys,
+    and `omit` is the title of a warning that the page gives itself.
+    """
+    concerned: dict[tuple[str, str], list[Key]] = {}
+    for key, each in found.items():
+        for warning in summaries.warnings(each).items():
+            concerned.setdefault(warning, []).append(key)
+    for (title, sentence), keys in concerned.items():
+        if title != omit:
+            st.caption(f"**{title}:** {names(keys)}. {sentence}")
+    label(next(iter(found.values())))
 
 
 def show_refusal(found: NoPrediction) -> None:
@@ -146,6 +157,8 @@ def show(
         numbers["Prediction's error"] = f"{found.predicted_ms / measured.ms - 1:+.1%}"
     for column, (name, text) in zip(st.columns(len(numbers)), numbers.items(), strict=True):
         column.metric(name, text, border=True)
+    for title, sentence in summaries.warnings(found).items():
+        st.markdown(f"**{title}.** {sentence}")
     label(found)
     return found
 
@@ -172,14 +185,17 @@ def live_metric(pattern: Pattern, workload: Workload | None = None, card: str = 
     if isinstance(found, NoPrediction):
         st.caption(f"**No predicted GPU time.** {widgets.plain(found.reason)}")
         return
-    error, workload = wording.percent(found.accuracy.median), found.workload
+    error, dense_error = (wording.percent(a.median) for a in (found.accuracy, found.dense_accuracy))
+    workload, warnings = found.workload, summaries.warnings(found)
+    doubts = f" ({', '.join(warnings).lower()})" if warnings else ""
+    details = [summaries.setting(found), *warnings.values(), summaries.caveats(found)]
     samples = f"batch {workload.batch}, " * (workload.batch > 1)
     heads = f"{wording.counted(workload.heads, 'head')} of size {workload.head_size}"
     st.markdown(
         f":material/speed: **Predicted GPU time: {wording.milliseconds(found.predicted_ms)}**, which "
-        f"is **{wording.ratio(found.speedup)}** the speed of dense attention. "
-        f":small[{widgets.plain(found.card)}, {samples}{heads}; median error {error}"
-        f"{', extrapolated' * found.extrapolated}]",
-        help=widgets.plain(f"{summaries.setting(found)} {summaries.caveats(found)}")
+        f"is **{wording.ratio(found.speedup)}** the speed of dense attention{doubts}. "
+        f":small[{widgets.plain(found.card)}, {samples}{heads}, forward; "
+        f"median error {error}, dense {dense_error}]",
+        help=widgets.plain(" ".join(details))
         + " The Kernel page shows the model's terms, and changes these sizes.",
     )

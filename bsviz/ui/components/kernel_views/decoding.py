@@ -60,7 +60,9 @@ def _times(step: DecodingStep) -> None:
             st.markdown(f"**Dense attention is faster here,** by {loss}.")
     else:
         missing = "Dense SDPA was not timed" if sparse else "Nothing was timed"
-        st.info(widgets.plain(f"{missing}: {step.not_timed}."), icon=":material/timer_off:")
+        is_interpreted = step.workload.backend == "interpreter" and step.error.within_tolerance
+        advice = " For times, choose another back end." if is_interpreted else ""
+        st.info(widgets.plain(f"{missing}: {step.not_timed}.{advice}"), icon=":material/timer_off:")
     if sparse and dense:
         cache = (
             "In a model, the other layers push these keys out of the GPU's L2 cache between two "
@@ -127,6 +129,12 @@ def _result(pattern: Pattern, step: DecodingStep) -> None:
     common.run_heading(where, pattern, step.workload, step.error.within_tolerance)
     st.subheader("How fast is it?", anchor=False)
     _metrics(step)
+    if step.allowed_keys == step.dense_keys:
+        st.markdown(
+            "**This token attends every key so far,** so the pattern saves nothing at this position."
+        )
+    elif not step.allowed_keys:
+        st.markdown("**This token attends no key,** so the kernel only writes zeros.")
     _times(step)
     _counts(step)
     common.output_error(step.error, step.workload.dtype, "Every head of every sample was checked.")

@@ -24,16 +24,11 @@ _SPEEDUP_HELP = {
 }
 
 
-def _on_gpu(timed: Benchmark) -> bool:
-    """Only a timing on a CPU has a number of threads."""
-    return timed.sparse.threads is None if timed.sparse else timed.workload.backend == "triton"
-
-
 def _speed(pattern: Pattern, timed: Benchmark) -> None:
     st.subheader("How fast is it?", anchor=False)
     time, *columns = st.columns(4)
     with time:
-        common.time_metric(timed.sparse.median_ms if timed.sparse else None, _on_gpu(timed))
+        common.time_metric(timed.sparse.median_ms if timed.sparse else None, timed.on_gpu)
     for column, (label, text) in zip(columns, summaries.speedups(timed, "–").items(), strict=True):
         column.metric(label, text, help=_SPEEDUP_HELP[label], border=True)
     if verdict := summaries.verdict(timed):
