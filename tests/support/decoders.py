@@ -4,12 +4,32 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+import bsviz
 from specs import make, window
 
 FAMILIES = sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)
 DENSE, LOCAL = (
     make(48, 16, rule, causal=True) for rule in ({"type": "dense"}, window(5, "tokens"))
 )
+_SINK = {"type": "global", "unit": "tokens", "positions": [0, 1], "direction": "columns"}
+SINKS = make(48, 16, window(3, "tokens"), _SINK, causal=True)
+STRIPES = make(48, 4, window(0), {"type": "columns", "stride": 3}, causal=True)
+RANDOM = make(48, 4, window(0), {"type": "random", "per_row": 1}, causal=True)
+BY_HEAD = bsviz.Stack([[SINKS, STRIPES], [RANDOM]])
+_EXPERT_FIELDS = {"head_dim": 16, "num_local_experts": 2, "num_experts_per_tok": 1}
+# Each has a limit of its own that is shorter than the inputs of `tiny`.
+OWN_FIELDS = {
+    "llama": {},
+    "mistral": {"sliding_window": 9},
+    "gemma2": {"sliding_window": 9, "head_dim": 16, "attn_logit_softcapping": 0.5},
+    "gpt_oss": {"sliding_window": 9} | _EXPERT_FIELDS,
+    "llama4_text": {
+        "attention_chunk_size": 10,
+        "no_rope_layers": [1, 0],
+        "intermediate_size_mlp": 32,
+    }
+    | _EXPERT_FIELDS,
+}
 _MOST_PARAMETERS = 30_000_000
 _LAYERS = 4
 _SIZES = {
@@ -93,6 +113,12 @@ def tiny(family="llama", device="cpu", **fields):
     config = transformers.AutoConfig.for_model(family, **sizes | fields)
     model = transformers.AutoModelForCausalLM.from_config(config).eval().to(device)
     return model, torch.randint(3, 50, (2, 48), device=device)
+
+
+def tiny_eager(family, device="cpu", **fields):
+    """Like `tiny`, with eager attention and the family's own window, chunks, cap or sinks."""
+    fields = {"attn_implementation": "eager", "pad_token_id": 0, "eos_token_id": None} | fields
+    return tiny(family, device, **OWN_FIELDS[family] | fields)
 
 
 def _small_fields(default, limit):

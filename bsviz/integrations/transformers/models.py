@@ -1,4 +1,4 @@
-"""Finds a transformers model's causal self-attention layers, and switches their configs."""
+"""Finds a transformers model's self-attention layers, and switches their configs."""
 
 import warnings
 from collections.abc import Sequence
@@ -25,14 +25,33 @@ def is_causal_attention(module: Any) -> bool:
     return bool(getattr(module, "is_causal", default))
 
 
+def _is_encoder_attention(module: Any) -> bool:
+    is_bidirectional = getattr(module, "is_causal", None) is False
+    return is_bidirectional and hasattr(module, "config") and "Cross" not in type(module).__name__
+
+
 def attention_layers(model: Any) -> list[nn.Module]:
+    """A decoder's causal self-attention layers, or all the attention layers of a plain encoder."""
     layers = list(filter(is_causal_attention, model.modules()))
+    if not layers and not getattr(model.config, "is_encoder_decoder", False):
+        layers = list(filter(_is_encoder_attention, model.modules()))
+        # A layer with another config belongs to one part of the model, such as its vision encoder.
+        layers = layers if all(each.config is model.config for each in layers) else []
+    elif not layers and model.get_encoder() is model:
+        layers = list(filter(_is_encoder_attention, model.modules()))
     if not layers:
         raise PatternError(
             f"{type(model).__name__} has no numbered, causal self-attention layer that uses "
-            "transformers' attention interface, so a pattern would change nothing."
+            "transformers' attention interface, and is not an encoder of such layers, so a pattern "
+            "would change nothing."
         )
     return layers
+
+
+def layer_numbers(layers: Sequence[nn.Module]) -> list[int]:
+    """Many encoders do not number their layers, which are then counted in order."""
+    numbers: list[Any] = [getattr(layer, "layer_idx", None) for layer in layers]
+    return numbers if None not in numbers else list(range(len(layers)))
 
 
 def parents_of(model: Any, layers: Sequence[nn.Module]) -> dict[nn.Module, list[nn.Module]]:
@@ -46,13 +65,16 @@ def parents_of(model: Any, layers: Sequence[nn.Module]) -> dict[nn.Module, list[
     return {module: found for module, found in inside.items() if found}
 
 
-def check_layers(model: Any, parents: dict[nn.Module, list[nn.Module]], stack: Stack) -> None:
+def check_layers(
+    model: Any, parents: dict[nn.Module, list[nn.Module]], stack: Stack | None
+) -> None:
     """Checks that every attention layer can use a pattern, and warns of unused layers of the stack."""
     name, config = type(model).__name__, model.config.get_text_config(decoder=True)
     types = getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ()
     layers: list[Any] = parents[model]
-    numbers = [layer.layer_idx for layer in layers]
+    numbers = layer_numbers(layers)
     count = max(numbers) + 1
+    kind = "causal self-attention" if is_causal_attention(layers[0]) else "self-attention"
     for blocks in (parent for parent in parents if isinstance(parent, nn.ModuleList)):
         count = max(count, len(blocks))
         for number, block in enumerate(blocks):
@@ -63,10 +85,18 @@ def check_layers(model: Any, parents: dict[nn.Module, list[nn.Module]], stack: S
             )
             if not (block in parents or block in layers or needs_no_pattern):
                 raise PatternError(
-                    f"Layer {number} of {name} has no causal self-attention that uses transformers' "
+                    f"Layer {number} of {name} has no {kind} that uses transformers' "
                     "attention interface, so only some layers would take the pattern."
                 )
-    if len(stack.layers) > 1 and (min(numbers) < 0 or len(set(numbers)) < len(numbers)):
+    if stack is None:
+        return
+    # ALBERT runs one layer many times.
+    is_reused = not is_causal_attention(layers[0]) and len(layers) < getattr(
+        config, "num_hidden_layers", 0
+    )
+    if len(stack.layers) > 1 and (
+        is_reused or min(numbers) < 0 or len(set(numbers)) < len(numbers)
+    ):
         raise PatternError(
             f"The attention layers of {name} have no distinct numbers, so they cannot follow a "
             "stack of several layers. Give one pattern, or a stack of one layer."
@@ -116,7 +146,7 @@ def _assign(config: Any, implementation: str | None) -> None:
 
 
 def switch_configs(model: Any, parents: dict[nn.Module, list[nn.Module]]) -> list[Any]:
-    """Sends the decoder's attention to bsviz, and returns the configs for `restore_configs`.
+    """Sends the layers' attention to bsviz, and returns the configs for `restore_configs`.
 
     Other parts, such as a vision encoder, keep their implementation. A failure changes nothing.
     """
@@ -125,10 +155,10 @@ def switch_configs(model: Any, parents: dict[nn.Module, list[nn.Module]]) -> lis
     before = {id(config): config._attn_implementation for config in everything}
     try:
         model.set_attn_implementation(IMPLEMENTATION)
-        for layer in layers:
+        for layer, number in zip(layers, layer_numbers(layers), strict=True):
             if getattr(layer, "config", model.config)._attn_implementation != IMPLEMENTATION:
                 raise PatternError(
-                    f"{type(layer).__name__} in layer {layer.layer_idx} of {type(model).__name__} "
+                    f"{type(layer).__name__} in layer {number} of {type(model).__name__} "
                     "cannot be switched through transformers' attention interface."
                 )
         kept = _configs_of([*parents, *layers])

@@ -4,10 +4,10 @@ Gradient checkpointing runs a layer again during the backward pass, with the pat
 has at that time. If the patch has changed, the gradients are wrong. So a checkpointed forward pass
 registers a hook on its outputs. When a gradient arrives, the hook checks that the pattern is the
 same, and only then allows the patched layers to run again.
+A compiled graph repeats its own operators and needs no such check, so the hooks do little there.
 """
 
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,16 +17,21 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from torch.utils.module_tracker import ModuleTracker
+from transformers import Cache, PreTrainedModel
 
 from bsviz.errors import PatternError
-from bsviz.integrations.transformers.arguments import check_keywords, check_no_weights_asked
-from bsviz.integrations.transformers.models import IMPLEMENTATION
+from bsviz.integrations.transformers.arguments import POSITION_IDS, check_no_weights_asked
+from bsviz.integrations.transformers.cache import EvictingCache
+from bsviz.integrations.transformers.combined import LayerPatterns
+from bsviz.integrations.transformers.models import IMPLEMENTATION, layer_numbers
 from bsviz.pattern import Stack
 
-Observer = Callable[[int, Tensor, Tensor, Tensor, float], None]
-"""Is called with a layer's index, its q, k and v ([batch, heads, tokens, head size]) and the scale."""
+Observer = Callable[..., None]
+"""Is called with a layer's number, its q, k and v ([batch, heads, tokens, head size]) and the scale.
+A layer that has them also gives the keywords `softcap`, `sinks` and `own_pairs` ([tokens, tokens])."""
 
-_STATES = "_bsviz_patch_states"
+_STATES, _NUMBER = "_bsviz_patch_states", "_bsviz_layer_number"
+_TRACKER = ModuleTracker()
 _CHANGED_PATTERN = (
     "Gradient checkpointing repeats the forward pass during the backward pass, but the model's "
     "pattern changed between the two, so the gradients would be wrong. Run both inside one patch."
@@ -34,9 +39,11 @@ _CHANGED_PATTERN = (
 
 
 class _CurrentLayer(threading.local):
-    cache: weakref.ref[Any] | None = None
-    """Weak, so that a forward pass that fails does not keep the cache in memory."""
-    used_pattern = False
+    def __init__(self) -> None:
+        self.evicting_cache: EvictingCache | None = None
+        self.offsets: tuple[int | Tensor, int] | None = None
+        """The indices of the first query and key, which a 4-D mask does not state."""
+        self.used_pattern = False
 
 
 current_layer = _CurrentLayer()
@@ -45,7 +52,7 @@ current_layer = _CurrentLayer()
 
 @dataclass(eq=False)
 class PatchState:
-    stack: Stack
+    stack: Stack | None
     backend: str
     observer: Observer | None
     is_copy: bool = False
@@ -54,18 +61,32 @@ class PatchState:
     may_repeat: set[nn.Module] = field(default_factory=set)
     """The layers that the current backward pass may run once more."""
 
+    def __post_init__(self) -> None:
+        listed = self.stack.layers if self.stack else ((),)
+        distinct = {heads: LayerPatterns(heads) for heads in set(listed)}
+        self.patterns = [distinct[heads] for heads in listed]
+        """For each layer. The list repeats."""
+        for each in distinct.values():
+            each.keep_for_traced_code()
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"is_copy": True}
+        return vars(self) | {"is_copy": True, "patterns": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     def attach(
         self, layers: Sequence[nn.Module], parents: Mapping[nn.Module, list[nn.Module]]
     ) -> list[RemovableHandle]:
         handles = []
-        for layer in layers:
+        for layer, number in zip(layers, layer_numbers(layers), strict=True):
             vars(layer).setdefault(_STATES, []).append(self)
+            vars(layer)[_NUMBER] = number
             handles += [
                 layer.register_forward_pre_hook(partial(_before_layer, self), with_kwargs=True),
                 layer.register_forward_hook(partial(_after_layer, self)),
+                layer.register_forward_hook(_leave_layer, always_call=True),
             ]
         for parent, inside in parents.items():
             hook = partial(_after_parent, self, inside)
@@ -81,6 +102,13 @@ class PatchState:
             getattr(layer, _STATES).remove(self)
             if not getattr(layer, _STATES):
                 delattr(layer, _STATES)
+                delattr(layer, _NUMBER)
+
+
+def number_of(layer: Any) -> int:
+    # A patched model that was saved by an earlier release has only its own numbers.
+    number: int = getattr(layer, _NUMBER if hasattr(layer, _NUMBER) else "layer_idx")
+    return number
 
 
 def active_patch(layer: Any) -> PatchState | None:
@@ -94,24 +122,33 @@ def active_patch(layer: Any) -> PatchState | None:
     return states[-1]
 
 
-@torch.compiler.disable
-def _before_model(layer: nn.Module, model: Any, args: Any, keywords: Any) -> None:
-    if active_patch(layer):
-        check_no_weights_asked(keywords, model.config)
+def _before_model(layer: nn.Module, model: Any, args: Any, keywords: Any) -> Any:
+    if not active_patch(layer):
+        return None
+    check_no_weights_asked(keywords, model.config)
+    if keywords.get("position_ids") is not None and hasattr(model.config, "attention_chunk_size"):
+        return args, {**keywords, POSITION_IDS: keywords["position_ids"]}
+    return None
 
 
-@torch.compiler.disable
 def _before_layer(state: PatchState, layer: nn.Module, args: Any, keywords: Any) -> None:
-    from transformers import Cache
-
     if active_patch(layer) is not state:
         return
-    # DeepSeek V4 would fail on the missing mask before its sinks reached the attention call.
-    check_keywords({"sinks": getattr(layer, "sinks", None)}, 0, False)
+    cache, has_4d_mask = None, False
+    for argument in (*args, *keywords.values()):
+        if isinstance(argument, Cache):
+            cache = argument
+        elif isinstance(argument, Tensor) and argument.ndim == 4:
+            has_4d_mask = True
+    if not torch.compiler.is_compiling():
+        _check_repetition(state, layer)
+    if isinstance(cache, EvictingCache) or (cache is not None and has_4d_mask):
+        _note_cache(layer, cache, has_4d_mask)
+
+
+def _check_repetition(state: PatchState, layer: nn.Module) -> None:
     current_layer.used_pattern = False
-    caches = (each for each in (*args, *keywords.values()) if isinstance(each, Cache))
-    current_layer.cache = next(map(weakref.ref, caches), None)
-    if ModuleTracker().is_bw:
+    if _TRACKER.is_bw:
         if layer not in state.may_repeat:
             raise PatternError(_CHANGED_PATTERN)
         state.may_repeat.discard(layer)
@@ -122,22 +159,51 @@ def _before_layer(state: PatchState, layer: nn.Module, args: Any, keywords: Any)
 
 
 @torch.compiler.disable
-def _after_layer(state: PatchState, layer: nn.Module, args: Any, output: Any) -> None:
-    if active_patch(layer) is state and not current_layer.used_pattern:
+def _note_cache(layer: nn.Module, cache: Any, has_4d_mask: bool) -> None:
+    if isinstance(cache, EvictingCache):
+        current_layer.evicting_cache, cache.is_expected = cache, True
+    cache, number = getattr(cache, "self_attention_cache", cache), number_of(layer)
+    if has_4d_mask and 0 <= number < len(cache.layers) and not cache.is_dummy[number]:
+        first_key = cache.get_mask_sizes(1, number)[1]
+        current_layer.offsets = int(cache.get_query_offset(number)), first_key
+
+
+def _after_layer(state: PatchState, layer: Any, args: Any, output: Any) -> None:
+    if active_patch(layer) is not state:
+        return
+    if torch.compiler.is_compiling():
+        used_pattern = layer.config._attn_implementation == IMPLEMENTATION
+    else:
+        used_pattern = current_layer.used_pattern
+    if not used_pattern:
         raise PatternError(
-            f"{type(layer).__name__} in layer {layer.layer_idx} ran without the pattern. It does not "
+            f"{type(layer).__name__} in layer {number_of(layer)} ran without the pattern. It does not "
             "use transformers' attention interface, or its implementation was changed after patching."
         )
 
 
-@torch.compiler.disable
+def _leave_layer(layer: nn.Module, args: Any, output: Any) -> None:
+    """It also runs when the layer fails."""
+    if current_layer.evicting_cache is not None:
+        current_layer.evicting_cache.is_expected = False
+        current_layer.evicting_cache = None
+    if current_layer.offsets is not None:
+        current_layer.offsets = None
+
+
 def _after_parent(
     state: PatchState, inside: list[nn.Module], parent: Any, args: Any, keywords: Any, output: Any
 ) -> None:
-    from transformers import PreTrainedModel
-
-    layers = [each for each in inside if each in state.checkpointed and active_patch(each) is state]
-    if not layers or ModuleTracker().is_bw:
+    if torch.compiler.is_compiling() or torch.is_inference_mode_enabled():
+        return
+    # A layer that is compiled on its own cannot note that it ran inside a checkpoint.
+    is_declared = parent.training and getattr(parent, "gradient_checkpointing", False)
+    layers = [
+        each
+        for each in inside
+        if (is_declared or each in state.checkpointed) and active_patch(each) is state
+    ]
+    if not layers or _TRACKER.is_bw:
         return
     # A hook inside a checkpoint would run too late, so an outer module registers it if there is one.
     if _may_be_in_checkpoint() and not isinstance(parent, PreTrainedModel):
@@ -151,7 +217,7 @@ def _after_parent(
         state.may_repeat.update(layers)
 
 
-def _before_backward(stack: Stack, layers: list[nn.Module], gradient: Tensor) -> None:
+def _before_backward(stack: Stack | None, layers: list[nn.Module], gradient: Tensor) -> None:
     for layer in layers:
         state = active_patch(layer)
         if state is None or (state.stack is not stack and state.stack != stack):

@@ -1,0 +1,121 @@
+"""Times prefill and decoding in a patched model, beside the stock model. It needs a GPU.
+
+The model has random weights, and four layers of Llama 3.1 8B's width. The stock model runs with each
+SDPA back end that can take it.
+
+    python benchmarks/patched_model.py
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import bsviz
+
+LLAMA_8B = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+}
+WARM_UP_TOKENS = 4
+Variant = Callable[[], AbstractContextManager[Callable[[], Any]]]
+"""Prepares the model, and gives a function that makes an empty cache."""
+
+
+@contextmanager
+def stock(model: Any, backend: SDPBackend) -> Iterator[Callable[[], Any]]:
+    with sdpa_kernel(backend):
+        yield partial(transformers.DynamicCache, config=model.config)
+
+
+@contextmanager
+def patched(model: Any, pattern: bsviz.Pattern, evicts: bool) -> Iterator[Callable[[], Any]]:
+    with bsviz.patch_model(model, pattern) as patch:
+        default = partial(transformers.DynamicCache, config=model.config)
+        yield patch.evicting_cache if evicts else default
+
+
+def timed_step(model: Any, tokens: torch.Tensor, cache: Any) -> tuple[torch.Tensor, float]:
+    """The next token and the wall time in ms. Like `generate`, it waits for the token."""
+    start = time.perf_counter()
+    token = model(tokens, cache=cache, logits_to_keep=1).logits.argmax(-1)
+    token.item()
+    return token, 1000 * (time.perf_counter() - start)
+
+
+def one_round(
+    model: Any, variant: Variant, prompt: torch.Tensor, new_tokens: int
+) -> tuple[float, list[float], int]:
+    """The prefill's time, each later token's time, and the bytes in the cache at the end."""
+    with variant() as new_cache:
+        cache, steps = new_cache(), []
+        token, prefill = timed_step(model, prompt, cache)
+        for _ in range(WARM_UP_TOKENS + new_tokens):
+            token, step = timed_step(model, token, cache)
+            steps.append(step)
+    size = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    return prefill, steps[WARM_UP_TOKENS:], size
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tokens", type=int, default=65536, help="the prompt's length")
+    parser.add_argument("--window", type=int, default=4096, help="the keys that a query attends")
+    parser.add_argument("--new-tokens", type=int, default=24, help="timed tokens in each round")
+    parser.add_argument("--rounds", type=int, default=3, help="timed rounds, after one to warm up")
+    given = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs a GPU")
+
+    length = given.tokens + WARM_UP_TOKENS + given.new_tokens
+    config = transformers.LlamaConfig(num_hidden_layers=4, max_position_embeddings=length, **LLAMA_8B)
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+        prompt = torch.randint(config.vocab_size, (1, given.tokens))
+    window = {"type": "window", "unit": "tokens", "radius": given.window - 1}
+    pattern = bsviz.Pattern(seq_len=length, block_size=128, causal=True, rules=[window])
+    variants: dict[str, Variant] = {
+        "stock, flash SDPA": partial(stock, model, SDPBackend.FLASH_ATTENTION),
+        "stock, cuDNN SDPA": partial(stock, model, SDPBackend.CUDNN_ATTENTION),
+        "stock, efficient SDPA": partial(stock, model, SDPBackend.EFFICIENT_ATTENTION),
+        "patched, default cache": partial(patched, model, pattern, False),
+        "patched, evicting cache": partial(patched, model, pattern, True),
+    }
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers "
+        f"{transformers.__version__}; {given.tokens:,} tokens, a window of {given.window:,}"
+    )
+    rounds: dict[str, list[tuple[float, list[float], int]]] = {name: [] for name in variants}
+    # The variants take turns, so that a change in the machine's speed affects them all.
+    for _ in range(1 + given.rounds):
+        for name in list(rounds):
+            try:
+                rounds[name].append(one_round(model, variants[name], prompt, given.new_tokens))
+            except RuntimeError as error:
+                if not name.startswith("stock"):
+                    raise
+                print(f"{name} cannot run: {str(error).splitlines()[0]}")
+                del rounds[name]
+    print("Medians in ms. The first round compiles kernels and meets each length for the first time.")
+    print(f"{'':24}{'prefill':>9}{'token':>8}{'token, first round':>20}{'cache, MiB':>12}")
+    for name, (first, *timed) in rounds.items():
+        prefill = statistics.median(each[0] for each in timed)
+        token = statistics.median(step for each in timed for step in each[1])
+        cold = statistics.median(first[1])
+        print(f"{name:24}{prefill:9.1f}{token:8.2f}{cold:20.2f}{first[2] / 2**20:12.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""A patched model compiles into one graph, which serves any padding and packing."""
+
+import pytest
+import torch
+import transformers
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import bsviz
+from decoders import BY_HEAD, LOCAL, SINKS, tiny, tiny_eager
+from patched import assert_close, outputs_and_gradients
+
+INDEX = torch.arange(48)
+EVERY = torch.ones(2, 48, dtype=torch.bool)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def packed(*borders):
+    return (
+        INDEX - (torch.tensor(borders)[:, None] <= INDEX) * torch.tensor(borders)[:, None]
+    ).clone()
+
+
+def test_one_graph_trains_on_any_packing():
+    model, tokens = tiny_eager("gemma2", num_hidden_layers=1)
+    model.train()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    with bsviz.patch_model(model, bsviz.Stack(BY_HEAD.layers[:1])):
+        for ids in (packed(20, 7), packed(0, 0), packed(1, 40)):
+            found, expected = (
+                outputs_and_gradients(each, EVERY, tokens, position_ids=ids, use_cache=False)
+                for each in (compiled, model)
+            )
+            assert_close(found, expected)
+    assert counter.frame_count == 1
+
+
+@torch.no_grad()
+def test_one_graph_takes_any_padding_and_another_pattern_gets_its_own():
+    model, tokens = tiny(num_hidden_layers=1)
+    counter = CompileCounterWithBackend("eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    for pattern in (SINKS, LOCAL):
+        with bsviz.patch_model(model, pattern):
+            for mask in (torch.tensor([[0], [13]]) <= INDEX, torch.tensor([[9], [48]]) > INDEX):
+                assert_close(compiled(tokens, mask).logits, model(tokens, mask).logits)
+    assert counter.frame_count == 2
+
+
+@torch.no_grad()
+def test_decoding_with_a_static_cache_compiles_once():
+    model, tokens = tiny(num_hidden_layers=1)
+    counter = CompileCounterWithBackend("eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True)
+    with bsviz.patch_model(model, SINKS):
+        cache = transformers.StaticCache(model.config, max_cache_len=48)
+        model(tokens[:, :40], cache=cache)
+        found = [compiled(each.clone(), cache=cache).logits for each in tokens[:, 40:].split(1, 1)]
+        assert_close(torch.cat(found, 1), model(tokens).logits[:, 40:])
+    assert counter.frame_count == 1
+
+
+@torch.no_grad()
+def test_an_evicting_cache_runs_between_compiled_graphs():
+    model, tokens = tiny(num_hidden_layers=1)
+    compiled = torch.compile(model, backend="eager")
+    with bsviz.patch_model(model, SINKS) as patch:
+        cache = patch.evicting_cache()
+        model(tokens[:, :46], cache=cache)
+        found = [compiled(each.clone(), cache=cache).logits for each in tokens[:, 46:].split(1, 1)]
+        assert_close(torch.cat(found, 1), model(tokens).logits[:, 46:])
