@@ -79,7 +79,9 @@ def main() -> None:
         parser.error("this needs a GPU")
 
     length = given.tokens + WARM_UP_TOKENS + given.new_tokens
-    config = transformers.LlamaConfig(num_hidden_layers=4, max_position_embeddings=length, **LLAMA_8B)
+    config = transformers.LlamaConfig(
+        num_hidden_layers=4, max_position_embeddings=length, **LLAMA_8B
+    )
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
@@ -108,7 +110,9 @@ def main() -> None:
                     raise
                 print(f"{name} cannot run: {str(error).splitlines()[0]}")
                 del rounds[name]
-    print("Medians in ms. The first round compiles kernels and meets each length for the first time.")
+    print(
+        "Medians in ms. The first round compiles kernels and meets each length for the first time."
+    )
     print(f"{'':24}{'prefill':>9}{'token':>8}{'token, first round':>20}{'cache, MiB':>12}")
     for name, (first, *timed) in rounds.items():
         prefill = statistics.median(each[0] for each in timed)

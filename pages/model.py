@@ -1,5 +1,7 @@
 """What does the pattern do to a real language model?"""
 
+import html
+
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -7,21 +9,24 @@ from bsviz import wording
 from bsviz.analysis.work.warnings import warnings_with_places
 from bsviz.bench.records import BACKEND_TITLES
 from bsviz.charts import quality as charts
+from bsviz.charts import style
+from bsviz.charts.writing import cache_sizes
 from bsviz.jobs import torch_jobs
 from bsviz.pattern import Pattern
 from bsviz.quality import records
 from bsviz.quality.records import Quality
+from bsviz.quality.writing_records import TEMPERATURE, TOP_K, Continuation, Writing
 from bsviz.ui import widgets
 from bsviz.ui.components import model_inputs
 from bsviz.ui.state import button_jobs, derived, page_jobs, settings, workspace
 
 MOST_BLOCKS = 64
 LENGTHS = (256, 512, 1024, 2048)
-
+READ, WRITE = TASKS = ("Read a text", "Write text")
+NEW_TOKENS = (32, 64, 128, 256)
 
 _MOST_WARNINGS = 4
-
-
+_PROMPT_CHARACTERS = 140
 _PERPLEXITY_HELP = (
     "How surprised the model is by the text: as if it chose each token among this many equally "
     "likely ones. Lower is better."
@@ -144,9 +149,65 @@ def _sink(found: Quality) -> None:
         widgets.plot(charts.by_layer_and_head(found.first_token_mass, "On token 0"), "sink_mass")
 
 
+def _passage(found: Writing, run: Continuation, count: int, colour: str) -> str:
+    """The end of the prompt and the first `count` new tokens, as HTML."""
+    prompt = found.prompt[-_PROMPT_CHARACTERS:]
+    if prompt != found.prompt:
+        prompt = "… " + prompt.split(" ", 1)[-1]
+    shared = min(count, found.shared_tokens)
+    common, own = (
+        html.escape("".join(part)) for part in (run.pieces[:shared], run.pieces[shared:count])
+    )
+    return (
+        '<div style="white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.7">'
+        f'<span style="opacity: 0.6">{html.escape(prompt)}</span>{common}'
+        f'<span style="background: {style.translucent(colour, 0.25)}">{own}</span></div>'
+    )
+
+
+def show_writing(found: Writing) -> None:
+    show_warnings(found.warnings)
+    total = count = len(found.dense.ids)
+    if total > 1:
+        count = st.slider("Tokens written", 1, total, total, key=f"written_of_{total}")
+    step = found.step_that_wrote(count)
+    dense_bytes, sparse_bytes = (int(run.cache_bytes[step]) for run in (found.dense, found.sparse))
+    sides = ("dense", found.dense, style.GREY), ("sparse", found.sparse, style.BLUE)
+    for column, (name, run, colour) in zip(st.columns(2, border=True), sides, strict=True):
+        column.metric(f"KV cache, {name}", wording.byte_size(int(run.cache_bytes[step])))
+        column.html(_passage(found, run, count, colour))
+    parting = (
+        "The two texts are the same."
+        if found.shared_tokens == total
+        else f"The texts differ from new token {found.shared_tokens + 1} on, which is shaded."
+    )
+    prompt = wording.counted(found.prompt_tokens, "token")
+    st.caption(
+        f"The faint text is the end of the prompt, which has {prompt}. Both runs sample among the "
+        f"{TOP_K} likeliest tokens at temperature {TEMPERATURE}, with the same random numbers. "
+        + parting
+    )
+    st.subheader("The cache as it goes", anchor=False)
+    share = wording.percent(sparse_bytes / dense_bytes) if sparse_bytes < dense_bytes else None
+    st.markdown(
+        "A decoder keeps the key and value of each token that it has read. The sparse run drops a key "
+        "as soon as no later query can attend it. At this token its cache is "
+        + (f"**{share}** of the dense one." if share else "no smaller than the dense one.")
+    )
+    widgets.plot(cache_sizes(found, step), "cache")
+    ran = f"{BACKEND_TITLES[found.backend]}: {found.device}"
+    st.caption(
+        widgets.plain(f"{found.model}, float32. {ran}.")
+        + " The sizes are those of the cached tensors after each step. Dropping keys does not change "
+        "the result: one pass over the sparse text, with the pattern and no cache, gives the same "
+        f"logits to within {wording.error(found.logit_difference)}."
+    )
+
+
 widgets.heading(
-    "Model", "Put your pattern into a pretrained language model, and let it read a text."
+    "Model", "Put your pattern into a pretrained language model, and let it read or write a text."
 )
+task = settings.view("Task", "model_task", TASKS)
 queue = model_inputs.queue()
 controls, length_note = st.container(horizontal=True, vertical_alignment="bottom"), st.container()
 with controls:
@@ -155,6 +216,10 @@ with controls:
         "Attention pattern", "attend_by", ["Your pattern", "Your stack"], width=160
     )
     longest = longest_input(name, length_note)
+    if task == WRITE:
+        new_tokens = settings.select(
+            "New tokens", "new_tokens", NEW_TOKENS, NEW_TOKENS[1], width=110
+        )
     original = workspace.pattern() if kind == "Your pattern" else workspace.stack()
     patterns = [original] if isinstance(original, Pattern) else original.distinct
     looks_ahead = not all(each.causal for each in patterns)
@@ -181,6 +246,24 @@ if looks_ahead:
     st.info(
         f"{kind} is not causal, so the model would read the tokens that it is to predict. {mend}"
     )
+    st.stop()
+if task == WRITE:
+    writing = button_jobs.run(
+        "writing", torch_jobs.write_text, source, name, text, new_tokens, queue=queue
+    )
+    if wanted:
+        writing.start()
+    with length_note:
+        model_inputs.length_caption(original, source, None)
+    if written := writing.latest():
+        show_writing(written.result)
+    else:
+        show_warnings(page_jobs.result(warnings_with_places, source))
+        st.info(
+            "Press **Run** to let the model continue the text, dense beside sparse, and to see what "
+            "each must keep in its KV cache. With the StreamingLLM preset, the cache stops growing.",
+            icon=":material/edit_note:",
+        )
     st.stop()
 run = button_jobs.run("quality", torch_jobs.measure_quality, source, name, text, queue=queue)
 if wanted:

@@ -10,6 +10,7 @@ from bsviz.pattern import Pattern, Stack
 from bsviz.progress import Report, silent
 from bsviz.quality.records import Quality, Training
 from bsviz.quality.selection import Budget, ChoiceCost
+from bsviz.quality.writing_records import Writing
 
 
 def describe_machine(report: Report = silent) -> Machine:
@@ -58,3 +59,11 @@ def measure_quality(
     from bsviz.quality import language
 
     return language.measure_what_fits(source, model, text, report)
+
+
+def write_text(
+    source: Pattern | Stack, model: str, text: str, new_tokens: int, report: Report = silent
+) -> Writing:
+    from bsviz.quality import writing
+
+    return writing.write_text(source, model, text, new_tokens, report)

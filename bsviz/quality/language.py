@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +17,8 @@ from bsviz.bench.machine import device_name
 from bsviz.compute.backends import resolve
 from bsviz.errors import PatternError
 from bsviz.integrations.transformers.patch import Patch, patch_model, require_causal
-from bsviz.integrations.transformers.patch_state import Observer
 from bsviz.pattern import Pattern, Stack
+from bsviz.pattern.indices import Mask
 from bsviz.pattern.rules import Dense, Global, Window
 from bsviz.pattern.stack import as_stack
 from bsviz.progress import Report, silent
@@ -27,6 +28,11 @@ from bsviz.quality.records import WITHOUT_FIRST_BLOCK, Floats, Quality, perplexi
 
 MAX_CELLS = 96
 _SINK_BLOCKS = 32
+_OWN_FEATURES = {
+    "softcap": "capped scores",
+    "sinks": "learnt sinks",
+    "own_pairs": "a window or chunks of its own",
+}
 
 
 def dense_like(seq_len: int) -> Pattern:
@@ -61,24 +67,38 @@ class _AttentionMaps:
     def __init__(self, stack: Stack) -> None:
         self.stack, self.size = stack, cell_size(stack.seq_len, MAX_CELLS)
         self.causal = np.tri(stack.seq_len, dtype=bool)
-        self.dense_pairs = np.maximum(1, pool(np.add, self.causal, self.size, np.uint32))
         self.rows = np.bincount(np.arange(stack.seq_len) // self.size)[:, None]
         self.layers: list[list[tuple[Any, ...]]] = []
         self.layer_numbers: list[int] = []
 
-    def observe(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> None:
+    def observe(
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        softcap: float | None = None,
+        sinks: Tensor | None = None,
+        own_pairs: Mask | None = None,
+    ) -> None:
         """Records one layer. q, k and v are [1, heads, tokens, head size]."""
         heads, found, last = query.shape[1], [], None
-        future = torch.from_numpy(~self.causal).to(query.device)
+        stock = self.causal if own_pairs is None else own_pairs
+        dense_pairs = np.maximum(1, pool(np.add, stock, self.size, np.uint32))
+        hidden = torch.from_numpy(~stock).to(query.device)
         for head, pattern in enumerate(self.stack.heads(layer, heads)):
             if pattern is not last:
-                last, mask = pattern, pattern.token_mask()
-                density = np.count_nonzero(mask) / np.count_nonzero(self.causal)
-                allowed = np.ceil(
-                    255.0 * pool(np.add, mask, self.size, np.uint32) / self.dense_pairs
-                )
+                last, mask = pattern, pattern.token_mask() & stock
+                density = np.count_nonzero(mask) / np.count_nonzero(stock)
+                allowed = np.ceil(255.0 * pool(np.add, mask, self.size, np.uint32) / dense_pairs)
             scores = query[0, head] @ key[0, head * key.shape[1] // heads].T * scale
-            weights = scores.masked_fill_(future, -torch.inf).softmax(-1).cpu().numpy()
+            if softcap is not None:
+                scores = softcap * (scores / softcap).tanh()
+            shares = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
+            if sinks is not None:
+                shares *= (scores.logsumexp(-1, keepdim=True) - sinks[head]).sigmoid()
+            weights = shares.cpu().numpy()
             # Subtracting the masked weight from 1 gives exactly 1 for a dense head.
             lost = weights.sum(where=~mask, dtype=np.float64) / weights.sum(dtype=np.float64)
             kept = max(0.0, 1 - lost)
@@ -96,7 +116,9 @@ class _AttentionMaps:
         return np.array([[head[index] for head in heads] for heads in self.layers])
 
 
-def _quiet_patch(model: Any, source: Pattern | Stack, observer: Observer | None = None) -> Patch:
+def _quiet_patch(
+    model: Any, source: Pattern | Stack, observer: Callable[..., None] | None = None
+) -> Patch:
     """Patches the model without repeating the warnings of the measurement's first patch."""
     with warnings.catch_warnings(action="ignore"):
         return Patch(model, source, "auto", observer)
@@ -193,10 +215,17 @@ def head_inputs(
     model, tokens, _ = prepare(name, text, seq_len, report)
     found: list[list[Tensor]] = []
 
-    def observe(number: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> None:
+    def observe(
+        number: int, query: Tensor, key: Tensor, value: Tensor, scale: float, **own: Any
+    ) -> None:
         heads, layers = query.shape[1], model.config.num_hidden_layers
         if layer >= layers or head >= heads:
             raise PatternError(f"{name} has layers 0 to {layers - 1} and heads 0 to {heads - 1}.")
+        if number == layer and own:
+            raise PatternError(
+                f"Layer {layer} of {name} has {' and '.join(_OWN_FEATURES[each] for each in own)}, "
+                "so q, k and v alone do not give its attention. Choose another layer or model."
+            )
         if number == layer:
             shared = head * key.shape[1] // heads
             found.append([query[0, head] * scale, key[0, shared], value[0, shared]])

@@ -13,7 +13,7 @@ from bsviz.progress import Report
 from bsviz.quality.records import MAX_MODEL_TOKENS, MAX_TEXT_CHARACTERS, Crop
 from bsviz.wording import counted
 
-_LOADING = "Loading the model, which is downloaded the first time"
+LOADING = "Loading the model, which is downloaded the first time"
 _TOO_SHORT = "A language model needs at least 2 tokens: one to read and one to predict."
 
 
@@ -48,29 +48,29 @@ def _fetch(kind: str, name: str, **options: Any) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _model(name: str) -> Any:
+def load_model(name: str) -> Any:
     # In float32, rounding is not mistaken for the pattern's effect. Pickled weights could run code.
     model = _fetch("AutoModelForCausalLM", name, dtype=torch.float32, use_safetensors=True)
     return model.eval().to(best_device())
 
 
 @lru_cache(maxsize=8)
-def _tokenizer_and_limit(name: str) -> tuple[Any, int]:
+def tokenizer_and_limit(name: str) -> tuple[Any, int]:
     config = _fetch("AutoConfig", name)
     limit = getattr(config, "max_position_embeddings", None) or MAX_MODEL_TOKENS
     return _fetch("AutoTokenizer", name), min(limit, MAX_MODEL_TOKENS)
 
 
-def _token_ids(tokenizer: Any, text: str) -> list[int]:
+def token_ids(tokenizer: Any, text: str) -> list[int]:
     ids: list[int] = tokenizer(text[:MAX_TEXT_CHARACTERS])["input_ids"]
     return ids
 
 
 def needed_crop(name: str, text: str, seq_len: int, report: Report) -> Crop | None:
     """None if the model and the text are both long enough for `seq_len` tokens."""
-    report(0, _LOADING)
-    tokenizer, limit = _tokenizer_and_limit(name)
-    in_text = len(_token_ids(tokenizer, text))
+    report(0, LOADING)
+    tokenizer, limit = tokenizer_and_limit(name)
+    in_text = len(token_ids(tokenizer, text))
     if in_text < 2:
         raise PatternError(f"The text has {counted(in_text, 'token')}. {_TOO_SHORT}")
     tokens = min(in_text, limit)
@@ -81,18 +81,18 @@ def prepare(name: str, text: str, seq_len: int, report: Report) -> tuple[Any, Te
     """The model, and the text's first `seq_len` tokens as [1, seq_len] ids and as words."""
     if seq_len < 2:
         raise PatternError(_TOO_SHORT)
-    report(0, _LOADING)
-    tokenizer, limit = _tokenizer_and_limit(name)
+    report(0, LOADING)
+    tokenizer, limit = tokenizer_and_limit(name)
     if seq_len > limit:
         raise PatternError(
             f"The pattern has {seq_len:,} tokens, but {name} is run on at most {limit:,}. Shorten it."
         )
-    ids = _token_ids(tokenizer, text)[:seq_len]
+    ids = token_ids(tokenizer, text)[:seq_len]
     if len(ids) < seq_len:
         raise PatternError(
             f"The text has only {len(ids):,} tokens, but the pattern has {seq_len:,}. "
             "Use a longer text or a shorter pattern."
         )
-    model = _model(name)
+    model = load_model(name)
     words = [tokenizer.decode([token_id]) for token_id in ids]
     return model, torch.tensor([ids], device=model.device), words

@@ -27,7 +27,6 @@ def assert_close(found, expected):
         ({"attention_mask": additive(CAUSAL) + DISTANCES}, "adds a bias"),
         ({"attention_mask": additive(CAUSAL).requires_grad_()}, "adds a bias"),
         ({"attention_mask": CAUSAL.float()}, "adds a bias"),
-        ({"attention_mask": CAUSAL.tril(-1)}, "masks pairs of its own"),
         ({"attention_mask": torch.ones_like(CAUSAL)}, "see later ones"),
         ({"attention_mask": torch.zeros(2, 1, 1, 48)}, "see later ones"),
         ({"attention_mask": CAUSAL[..., :40]}, r"must be \[batch, heads, 48, 48\]"),
@@ -39,12 +38,11 @@ def assert_close(found, expected):
         ({"output_attentions": True}, "output_attentions"),
         ({"sliding_window": 47}, "sliding_window of 47"),
         ({"position_ids": PACKED}, "position_ids start again"),
-        ({"position_ids": PACKED, "use_cache": False}, "packed sequences"),
     ],
 )
 def test_an_argument_that_would_be_ignored_is_refused(keywords, message):
     model, tokens = tiny()
-    with bsviz.patch_model(model, DENSE), pytest.raises(bsviz.PatternError, match=message):
+    with bsviz.patch_model(model, LOCAL), pytest.raises(bsviz.PatternError, match=message):
         model(tokens, **keywords)
 
 
@@ -57,6 +55,10 @@ def test_an_argument_that_would_be_ignored_is_refused(keywords, message):
         {"attention_mask": additive(CAUSAL, torch.finfo().min)},
         {"is_causal": True, "output_attentions": False, "block_indices": None},
         {"sliding_window": 48},
+        {"attention_mask": CAUSAL.tril(-1)},
+        {"attention_mask": CAUSAL & (torch.arange(48) < 30)},
+        {"position_ids": PACKED},
+        {"position_ids": PACKED, "use_cache": False},
         {"position_ids": torch.arange(100, 148)[None]},
         {"token_type_ids": torch.zeros(2, 48), "output_hidden_states": True, "return_dict": True},
         {"labels": torch.ones(2, 48, dtype=torch.long), "num_items_in_batch": 7},
@@ -104,24 +106,8 @@ def test_a_growing_cache_takes_several_tokens_at_once():
     model, tokens = tiny()
     cache = transformers.DynamicCache()
     with bsviz.patch_model(model, LOCAL):
-        parts = [model(part, past_key_values=cache).logits for part in tokens.split([20, 1, 27], 1)]
+        parts = [model(part, cache=cache).logits for part in tokens.split([20, 1, 27], 1)]
         assert_close(torch.cat(parts, 1), model(tokens).logits)
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("kind", ["static", "sliding"])
-def test_a_4d_mask_does_not_hide_a_cache_that_cannot_grow(kind):
-    model, tokens = tiny("mistral", sliding_window=8 if kind == "sliding" else None)
-    if kind == "static":
-        cache, mask = transformers.StaticCache(model.config, max_cache_len=48), CAUSAL[:, :, 20:21]
-    else:
-        cache, mask = transformers.DynamicCache(config=model.config), CAUSAL[:, :, 20:21, :8]
-    model(tokens[:, :20], past_key_values=cache)
-    with (
-        bsviz.patch_model(model, LOCAL),
-        pytest.raises(bsviz.PatternError, match="cache that grows"),
-    ):
-        model(tokens[:, 20:21], past_key_values=cache, attention_mask=mask)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bart"])

@@ -1,10 +1,11 @@
-"""Under a dense pattern, each decoder family gives its stock logits or is refused.
+"""With no pattern or a dense one, each decoder family gives its stock logits or is refused.
 
 BSVIZ_ALL_FAMILIES=1 runs every installed family instead of a sample; pytest's -s shows the counts.
 """
 
 import os
 from collections import defaultdict
+from contextlib import suppress
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ MATCHED = [
     *("llama", "gpt2", "opt", "falcon", "gpt_neox", "phi3", "mistral", "mixtral", "qwen2", "qwen3"),
     *("gemma3", "gemma4_text", "llama4_text", "bart", "bert", "mllama", "got_ocr2", "jamba"),
     *("qwen3_next", "zamba2", "hrm_text", "glm_moe_dsa", "qwen4_text", "kolibri1_1", "stablelm"),
-    *("fuyu", "gpt_bigcode", "nemotron", "persimmon"),
+    *("fuyu", "gpt_bigcode", "nemotron", "persimmon", "gemma2", "gpt_oss", "deepseek_v3"),
 ]
 REFUSED = {
     "mamba": "no numbered, causal self-attention",
@@ -28,10 +29,7 @@ REFUSED = {
     "xglm": "cannot be switched",
     "doge": "attention_mask adds a bias",
     "inkling_text": "adds a bias",
-    "gemma2": "caps its scores",
-    "gpt_oss": "learnt sinks",
-    "deepseek_v4": "learnt sinks",
-    "deepseek_v3": "values have head size 8",
+    "deepseek_v4": "see later ones",
 }
 RUN_ALL = bool(os.environ.get("BSVIZ_ALL_FAMILIES"))
 TOKENS = torch.randint(3, 50, (2, 48), generator=torch.Generator().manual_seed(0))
@@ -47,9 +45,24 @@ def padded(model):
     return model(TOKENS, **options).logits[IS_REAL]
 
 
-def generated(model):
-    options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
-    return torch.stack(model.generate(TOKENS[:, :12], max_new_tokens=2, **options).logits)
+def generated(model, **options):
+    options |= {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    # RecurrentGemma carries on what eager attention gives to padding, which has no meaning.
+    is_real = IS_REAL.flip(1)[:, 12:24] | (model.config.model_type == "recurrent_gemma")
+    options |= {"attention_mask": is_real.long(), "max_new_tokens": 2}
+    return torch.stack(model.generate(TOKENS[:, :12], **options).logits)
+
+
+def with_static_cache(model):
+    return generated(model, cache_implementation="static")
+
+
+@torch.enable_grad()
+def gradients(model):
+    loss = plain(model).sin().sum()
+    weights = [each for each in model.parameters() if each.requires_grad]
+    found = torch.autograd.grad(loss, weights, materialize_grads=True)
+    return torch.cat([each.flatten() for each in found])
 
 
 def distance(found, stock):
@@ -69,6 +82,8 @@ def outcome(family, limit=None):
             assert distance(plain(model), stock) < 1e-3, family
     except bsviz.PatternError as error:
         assert torch.equal(plain(model), stock), family
+        with suppress(bsviz.PatternError), bsviz.patch_model(model):
+            assert distance(plain(model), stock) < 1e-3, family
         return str(error).replace(type(model).__name__, "The model")
     with bsviz.patch_model(model, LOCAL):
         assert distance(plain(model), stock) > 1e-2, f"{family} bypassed the pattern"
@@ -76,10 +91,22 @@ def outcome(family, limit=None):
             model(TOKENS, output_attentions=True)
     # Kolibri's own selection of keys assumes padding on the left; its mask is refused otherwise.
     calls = [generated] if family == "kolibri1_1" else [padded, generated]
-    for call in [] if limit else calls:
-        expected = call(model)
-        with bsviz.patch_model(model, DENSE):
+    for call in calls + RUN_ALL * [gradients, with_static_cache]:
+        try:
+            expected = call(model)
+        except Exception:
+            if RUN_ALL:
+                continue
+            raise
+        with bsviz.patch_model(model) as patch:
             assert distance(call(model), expected) < 1e-3, (family, call.__name__)
+            if RUN_ALL and call is generated:
+                try:
+                    assert distance(call(model, cache=patch.evicting_cache()), expected) < 1e-3, (
+                        family
+                    )
+                except ValueError as error:
+                    print(f"{family} takes no evicting cache: {error}")
     return "matched"
 
 
@@ -93,16 +120,8 @@ def test_a_family_that_the_kernel_cannot_follow_is_refused(family):
     assert REFUSED[family] in outcome(family)
 
 
-@pytest.mark.parametrize(
-    ("family", "message"),
-    [
-        ("mistral", "sliding_window of 8"),
-        ("llama4_text", "masks pairs of its own"),
-        ("glm_moe_dsa", "selects its own keys"),
-    ],
-)
-def test_a_window_or_selection_shorter_than_the_input_is_refused(family, message):
-    assert message in outcome(family, limit=8)
+def test_a_selection_of_keys_that_is_shorter_than_the_input_is_refused():
+    assert "selects its own keys" in outcome("glm_moe_dsa", limit=8)
 
 
 @pytest.mark.parametrize("limit", [None, 8] if RUN_ALL else [None])
@@ -113,5 +132,5 @@ def test_the_other_families_match_or_are_refused(limit):
         found[outcome(family, limit)].append(family)
     for result, names in sorted(found.items()):
         print(len(names), result, names)
-    assert len(found["matched"]) >= (0.4 if limit else 0.65) * len(families)
+    assert len(found["matched"]) >= 0.65 * len(families)
     assert len(found["not built"]) <= 0.1 * len(families)

@@ -63,22 +63,9 @@ def test_patches_nest():
 @pytest.mark.parametrize(
     ("family", "fields", "call", "message"),
     [
-        (
-            "llama",
-            {},
-            lambda m, t: m(t, attention_mask=(torch.arange(48) > 2).expand(2, 48)),
-            "on the left",
-        ),
         ("llama", {}, lambda m, t: m(t.repeat(1, 2)), "96 tokens, but the pattern only 48"),
-        (
-            "llama",
-            {},
-            lambda m, t: m.generate(t[:, :8], max_new_tokens=4, cache_implementation="static"),
-            "static",
-        ),
+        ("llama", {}, lambda m, t: m.generate(t, max_new_tokens=2), "49 tokens, but the pattern"),
         ("llama", {"attention_dropout": 0.1}, lambda m, t: m.train()(t), "no dropout"),
-        ("mistral", {"sliding_window": 8}, lambda m, t: m(t, use_cache=False), "sliding"),
-        ("gemma2", {"head_dim": 16}, lambda m, t: m(t), "caps its scores"),
     ],
 )
 def test_what_the_kernel_would_get_wrong_is_refused(family, fields, call, message):

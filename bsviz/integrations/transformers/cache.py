@@ -5,6 +5,7 @@ says which token each slot holds. Keys are stored with their positions already e
 order does not change the logits.
 """
 
+import math
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 
@@ -91,9 +92,10 @@ class EvictingLayer(DynamicLayer):
     keys: Any
     values: Any
 
-    def __init__(self, cache: "EvictingCache") -> None:
+    def __init__(self, prompts: dict[tuple[int, int], _Slots], stock_window: int | None) -> None:
+        """`prompts` lets the layers share the table of their first step, by batch size and length."""
         super().__init__()
-        self._empty = cache.empty_slots
+        self._prompts, self._stock_window = prompts, stock_window
         self.record_past = False
         """transformers sets it when it may take tokens back. Keys are then dropped only in `crop`."""
         self.reset()
@@ -115,12 +117,12 @@ class EvictingLayer(DynamicLayer):
         batch, _, count, _ = keys.shape
         if self._slots is None:
             self.lazy_initialization(keys, values)
-            if (batch, count) not in self._empty:
-                self._empty.clear()
-                self._empty[batch, count] = _Slots(np.empty((batch, 0), np.int64), 0).appended(
+            if (batch, count) not in self._prompts:
+                self._prompts.clear()
+                self._prompts[batch, count] = _Slots(np.empty((batch, 0), np.int64), 0).appended(
                     count
                 )
-            self._slots, self.keys, self.values = self._empty[batch, count], keys, values
+            self._slots, self.keys, self.values = self._prompts[batch, count], keys, values
         elif count > 1:
             self._slots = self._slots.appended(count)
             self.keys = torch.cat([self.keys, keys], 2)
@@ -146,6 +148,15 @@ class EvictingLayer(DynamicLayer):
             raise PatternError(
                 "This evicting cache was filled under another pattern, and may have dropped keys "
                 "that this one needs. Start a new cache."
+            )
+        if (
+            rows.radius is None
+            and not rows.chunk
+            and slots.length > (self._stock_window or math.inf)
+        ):
+            raise PatternError(
+                f"This model's own cache has a window of {self._stock_window:,} tokens, but its mask has "
+                "none, so an evicting cache would change its results."
             )
         if operands.k.shape[2] != slots.tokens.shape[1]:
             raise PatternError("This model adds keys to the cached ones, so none can be dropped.")
@@ -264,13 +275,13 @@ class EvictingCache(DynamicCache):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config=config)
-        self.empty_slots: dict[tuple[int, int], _Slots] = {}
+        prompts: dict[tuple[int, int], _Slots] = {}
         self.is_expected = False
         """Whether a patched attention layer is running, which knows how the keys are stored."""
         self._updated: EvictingLayer | None = None
         for number, layer in enumerate(self.layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
-                self.layers[number] = EvictingLayer(self)
+                self.layers[number] = EvictingLayer(prompts, getattr(layer, "sliding_window", None))
             elif isinstance(layer, CacheLayerMixin):
                 raise PatternError(
                     f"Layer {number} needs a {type(layer).__name__}, from which keys cannot be dropped."
@@ -297,7 +308,7 @@ class EvictingCache(DynamicCache):
         layer, self._updated = self._updated, None
         if layer is None:
             raise PatternError(
-                "A layer of this model reads another layer's keys, so an evicting cache cannot know "
-                "which of them to drop."
+                "This model attends the same cached keys in another layer or a second call, so an "
+                "evicting cache cannot know when to drop them."
             )
         return layer

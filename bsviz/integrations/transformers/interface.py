@@ -63,10 +63,11 @@ def _packing(options: dict[str, Any], queries: int) -> Packing:
     ids = options.get("position_ids", options.get(POSITION_IDS))
     is_plain = ids is not None and ids.ndim == 2 and ids.shape[1] == queries
     lengths, key_lengths = options.get("cu_seq_lens_q"), options.get("cu_seq_lens_k")
-    if key_lengths is not None and lengths is None:
-        raise PatternError("The attention was given cu_seq_lens_k without cu_seq_lens_q.")
-    both = lengths if key_lengths is None else torch.cat([lengths, key_lengths])
-    return Packing(ids if is_plain else None, both)
+    if key_lengths is not None:
+        if lengths is None:
+            raise PatternError("The attention was given cu_seq_lens_k without cu_seq_lens_q.")
+        lengths = torch.cat([lengths, key_lengths])
+    return Packing(ids if is_plain else None, lengths)
 
 
 def _attention(

@@ -30,15 +30,18 @@ def _is_encoder_attention(module: Any) -> bool:
     return is_bidirectional and hasattr(module, "config") and "Cross" not in type(module).__name__
 
 
+def _has_decoder(model: Any) -> bool:
+    """Some decoders mark neither their self-attention as causal nor their cross-attention as such."""
+    return any(type(module).__name__.endswith("Decoder") for module in model.modules())
+
+
 def attention_layers(model: Any) -> list[nn.Module]:
     """A decoder's causal self-attention layers, or all the attention layers of a plain encoder."""
     layers = list(filter(is_causal_attention, model.modules()))
-    if not layers and not getattr(model.config, "is_encoder_decoder", False):
+    if not layers and not _has_decoder(model):
         layers = list(filter(_is_encoder_attention, model.modules()))
         # A layer with another config belongs to one part of the model, such as its vision encoder.
         layers = layers if all(each.config is model.config for each in layers) else []
-    elif not layers and model.get_encoder() is model:
-        layers = list(filter(_is_encoder_attention, model.modules()))
     if not layers:
         raise PatternError(
             f"{type(model).__name__} has no numbered, causal self-attention layer that uses "

@@ -1,13 +1,9 @@
 """Puts a pattern or a stack into a transformers model, through its attention interface."""
 
-from typing import Any, Self
-
-from transformers import PreTrainedModel
+from typing import TYPE_CHECKING, Any, Self
 
 from bsviz.compute.checks import checked_backend
 from bsviz.errors import PatternError
-from bsviz.integrations.transformers import interface
-from bsviz.integrations.transformers.cache import EvictingCache
 from bsviz.integrations.transformers.models import (
     attention_layers,
     check_layers,
@@ -17,9 +13,13 @@ from bsviz.integrations.transformers.models import (
     restore_configs,
     switch_configs,
 )
-from bsviz.integrations.transformers.patch_state import Observer, PatchState
 from bsviz.pattern import Pattern, Stack
 from bsviz.pattern.stack import as_stack
+
+# These import transformers, which reads its settings from the environment when it is first imported.
+if TYPE_CHECKING:
+    from bsviz.integrations.transformers.cache import EvictingCache
+    from bsviz.integrations.transformers.patch_state import Observer
 
 
 def require_causal(stack: Stack) -> None:
@@ -38,8 +38,13 @@ class Patch:
         model: Any,
         source: Pattern | Stack | None,
         backend: str,
-        observer: Observer | None = None,
+        observer: "Observer | None" = None,
     ) -> None:
+        from transformers import PreTrainedModel
+
+        from bsviz.integrations.transformers import interface
+        from bsviz.integrations.transformers.patch_state import PatchState
+
         stack = None if source is None else as_stack(source)
         if not isinstance(model, PreTrainedModel):
             raise PatternError(
@@ -61,11 +66,13 @@ class Patch:
         self._configs = switch_configs(model, parents)
         self._handles = self._state.attach(self._layers, parents)
 
-    def evicting_cache(self) -> EvictingCache:
+    def evicting_cache(self) -> "EvictingCache":
         """A new, empty KV cache that drops the keys which no later query can attend.
 
         Pass it to the model or to `generate` as `cache`. Its `nbytes` is the memory that it holds.
         """
+        from bsviz.integrations.transformers.cache import EvictingCache
+
         if not self._is_decoder:
             raise PatternError("Only a causal decoder has a KV cache.")
         return EvictingCache(self._config)

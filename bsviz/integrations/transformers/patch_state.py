@@ -85,8 +85,7 @@ class PatchState:
             vars(layer)[_NUMBER] = number
             handles += [
                 layer.register_forward_pre_hook(partial(_before_layer, self), with_kwargs=True),
-                layer.register_forward_hook(partial(_after_layer, self)),
-                layer.register_forward_hook(_leave_layer, always_call=True),
+                layer.register_forward_hook(partial(_after_layer, self), always_call=True),
             ]
         for parent, inside in parents.items():
             hook = partial(_after_parent, self, inside)
@@ -169,7 +168,13 @@ def _note_cache(layer: nn.Module, cache: Any, has_4d_mask: bool) -> None:
 
 
 def _after_layer(state: PatchState, layer: Any, args: Any, output: Any) -> None:
-    if active_patch(layer) is not state:
+    """It also runs when the layer fails, and `output` is then None."""
+    if current_layer.evicting_cache is not None:
+        current_layer.evicting_cache.is_expected = False
+        current_layer.evicting_cache = None
+    if current_layer.offsets is not None:
+        current_layer.offsets = None
+    if output is None or active_patch(layer) is not state:
         return
     if torch.compiler.is_compiling():
         used_pattern = layer.config._attn_implementation == IMPLEMENTATION
@@ -182,19 +187,13 @@ def _after_layer(state: PatchState, layer: Any, args: Any, output: Any) -> None:
         )
 
 
-def _leave_layer(layer: nn.Module, args: Any, output: Any) -> None:
-    """It also runs when the layer fails."""
-    if current_layer.evicting_cache is not None:
-        current_layer.evicting_cache.is_expected = False
-        current_layer.evicting_cache = None
-    if current_layer.offsets is not None:
-        current_layer.offsets = None
-
-
 def _after_parent(
     state: PatchState, inside: list[nn.Module], parent: Any, args: Any, keywords: Any, output: Any
 ) -> None:
     if torch.compiler.is_compiling() or torch.is_inference_mode_enabled():
+        return
+    # A hook inside a checkpoint would run too late, so an outer module registers it if there is one.
+    if _may_be_in_checkpoint() and not isinstance(parent, PreTrainedModel):
         return
     # A layer that is compiled on its own cannot note that it ran inside a checkpoint.
     is_declared = parent.training and getattr(parent, "gradient_checkpointing", False)
@@ -205,14 +204,11 @@ def _after_parent(
     ]
     if not layers or _TRACKER.is_bw:
         return
-    # A hook inside a checkpoint would run too late, so an outer module registers it if there is one.
-    if _may_be_in_checkpoint() and not isinstance(parent, PreTrainedModel):
-        return
     if torch.is_grad_enabled():
         for tensor in _tensors(output):
             if tensor.grad_fn is not None:
                 tensor.register_hook(partial(_before_backward, state.stack, layers))
-    elif any(tensor.requires_grad for tensor in _tensors((args, keywords))):
+    elif any(tensor.requires_grad for tensor in _tensors((*args, *keywords.values()))):
         # A reentrant checkpoint around the whole model leaves no output to put a hook on.
         state.may_repeat.update(layers)
 

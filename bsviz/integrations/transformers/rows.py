@@ -63,9 +63,9 @@ class Rows:
         self.may_hide_padding = cached > 0 and not found.all()
         if self.causal and 0 <= cached <= self.keys - self.queries:
             plain = has_begun[:, None, None].expand(-1, 1, self.queries, -1).tril(cached)
-            is_plain = (pairs == plain).all()
+            is_plain = bool((pairs == plain).all())
         else:
-            is_plain = not self.causal and pairs.all()
+            is_plain = not self.causal and bool(pairs.all())
         if not is_plain:
             self.pairs = pairs.cpu().numpy()
         return np.pad(found, [(0, 0), (self.first_key, 0)], constant_values=True)

@@ -75,6 +75,11 @@ def attend(operands: Operands, patterns: LayerPatterns, rows: Rows, packing: Pac
     if borders is not None and rows.pairs is None:
         return _attend_documents(operands, patterns, rows, borders)
     allows_all = patterns.allows_all(rows.causal)
+    if not (rows.causal or allows_all or rows.first_query + rows.queries == rows.end):
+        raise PatternError(
+            f"The layer's {rows.queries:,} queries are not the last of its {rows.keys:,} keys, as in "
+            "cross-attention, so a pattern does not fit it."
+        )
     if rows.may_hide_padding and not patterns.ignores_position:
         raise PatternError(
             "The 4-D attention_mask hides cached keys, so bsviz cannot tell padding from a window, "
