@@ -27,3 +27,6 @@ def test_the_notebook_runs_and_shows_what_its_text_says(monkeypatch, tmp_path):
     assert "Window and global tokens: 6 of 6 endings are right" in printed
     endings_of_window = re.findall(r"In the evening , (.+)", printed)[1:7]
     assert len(set(endings_of_window)) == 1
+    assert "The same text: True" in printed
+    usual, evicting = map(int, re.findall(r"cache holds (\d+) tokens", printed))
+    assert evicting < usual / 2

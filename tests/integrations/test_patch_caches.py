@@ -164,7 +164,7 @@ def test_layers_that_share_keys_cannot_drop_them():
     model = tiny_of_any_family("gemma3n_text")
     with (
         bsviz.patch_model(model) as patch,
-        pytest.raises(bsviz.PatternError, match="another layer"),
+        pytest.raises(bsviz.PatternError, match="in another layer"),
     ):
         model(torch.ones(1, 4, dtype=torch.long), cache=patch.evicting_cache())
 

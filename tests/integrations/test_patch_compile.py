@@ -52,14 +52,18 @@ def test_one_graph_takes_any_padding_and_another_pattern_gets_its_own():
 
 
 @torch.no_grad()
-def test_decoding_with_a_static_cache_compiles_once():
+@pytest.mark.parametrize("has_4d_mask", [False, True])
+def test_decoding_with_a_static_cache_compiles_once(has_4d_mask):
     model, tokens = tiny(num_hidden_layers=1)
     counter = CompileCounterWithBackend("eager")
     compiled = torch.compile(model, backend=counter, fullgraph=True)
     with bsviz.patch_model(model, SINKS):
         cache = transformers.StaticCache(model.config, max_cache_len=48)
         model(tokens[:, :40], cache=cache)
-        found = [compiled(each.clone(), cache=cache).logits for each in tokens[:, 40:].split(1, 1)]
+        found = []
+        for at in range(40, 48):
+            mask = (at >= INDEX).view(1, 1, 1, 48) if has_4d_mask else None
+            found.append(compiled(tokens[:, at, None].clone(), mask, cache=cache).logits)
         assert_close(torch.cat(found, 1), model(tokens).logits[:, 40:])
     assert counter.frame_count == 1
 
@@ -73,3 +77,14 @@ def test_an_evicting_cache_runs_between_compiled_graphs():
         model(tokens[:, :46], cache=cache)
         found = [compiled(each.clone(), cache=cache).logits for each in tokens[:, 46:].split(1, 1)]
         assert_close(torch.cat(found, 1), model(tokens).logits[:, 46:])
+
+
+def test_a_compiled_model_checks_a_checkpoint_that_runs_outside_its_graph():
+    model, tokens = tiny(num_hidden_layers=1)
+    model.train().gradient_checkpointing_enable({"use_reentrant": False})
+    compiled = torch.compile(model, backend="eager")
+    with bsviz.patch_model(model, SINKS):
+        assert_close(*(outputs_and_gradients(each, EVERY, tokens) for each in (compiled, model)))
+        loss = compiled(tokens).logits.sum()
+    with pytest.raises(bsviz.PatternError, match="checkpointing"):
+        loss.backward()

@@ -29,7 +29,7 @@ REFUSED = {
     "xglm": "cannot be switched",
     "doge": "attention_mask adds a bias",
     "inkling_text": "adds a bias",
-    "deepseek_v4": "see later ones",
+    "deepseek_v4": "which tokens they are",
 }
 RUN_ALL = bool(os.environ.get("BSVIZ_ALL_FAMILIES"))
 TOKENS = torch.randint(3, 50, (2, 48), generator=torch.Generator().manual_seed(0))

@@ -164,3 +164,16 @@ def test_an_intersection_has_exactly_the_pairs_of_both(causal, limit):
     masks = np.concatenate([unpack(tiles.masks, 3), np.ones((-FULL, 3, 3), bool)])
     found[tiles.rows, tiles.columns] = masks[tiles.mask_ids]
     assert np.array_equal(found.swapaxes(1, 2).reshape(252, 252), np.pad(expected, (0, 2)))
+
+
+def test_torch_func_differentiates_a_padded_batch():
+    model, tokens = tiny_eager("mistral")
+    weights = dict(model.named_parameters())
+
+    def loss(weights):
+        keywords = {"attention_mask": PADDINGS["left"], "labels": tokens}
+        return torch.func.functional_call(model, weights, tokens, keywords).loss
+
+    with bsviz.patch_model(model, SINKS):
+        expected = torch.autograd.grad(loss(weights), list(weights.values()))
+        assert_close(tuple(torch.func.grad(loss)(weights).values()), expected)

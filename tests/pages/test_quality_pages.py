@@ -77,6 +77,16 @@ def test_a_model_reads_the_visitor_s_text():
     assert "Your pattern has no bar, because it was bidirectional" in text
 
 
+def test_a_model_writes_dense_beside_sparse():
+    app = open_app("model", make(32, 8, window(3, "tokens"), causal=True))
+    control(app, "model_task").set_value("Write text").run()
+    # distilgpt2 caches 2 × 6 layers × 768 × 4 bytes, or 36 KiB, for each token.
+    found = metrics(checked(app.button(key="read").click().run()))
+    assert found == {"KV cache, dense": "1.1 MiB", "KV cache, sparse": "144.0 KiB"}
+    assert "**12.9%** of the dense one" in page_text(app)
+    assert metrics(app.slider[0].set_value(2).run())["KV cache, dense"] == "612.0 KiB"
+
+
 def test_the_model_page_warns_of_a_document_with_no_sink_before_and_after_a_run():
     sink = {"type": "global", "positions": [0], "direction": "columns"}
     app = open_app("model", make(64, 8, window(0), sink, causal=True, documents=[32, 32]))

@@ -12,8 +12,9 @@ import transformers
 
 import bsviz
 from bsviz.cli import main
-from bsviz.quality import adaptive, language, pretrained
+from bsviz.quality import adaptive, language, pretrained, writing
 from bsviz.quality.records import MODEL_TOKENS, Crop, sample_text
+from decoders import SINKS, tiny_eager
 from specs import make, window
 
 MODEL = "distilbert/distilgpt2"
@@ -117,3 +118,30 @@ def test_a_config_with_no_tokenizer_is_not_blamed_on_the_text(tmp_path):
     transformers.GPT2Config().save_pretrained(tmp_path)
     with pytest.raises(bsviz.PatternError, match="could not be downloaded or loaded"):
         pretrained.prepare(str(tmp_path), sample_text(), 8, lambda *_: None)
+
+
+def test_a_dense_pattern_writes_the_stock_text_and_a_window_keeps_its_cache_small():
+    dense = writing.write_text(bsviz.preset("dense", 24, causal=True), MODEL, "Tea, 茶 or", 6)
+    assert (dense.shared_tokens, dense.sparse.pieces) == (6, dense.dense.pieces)
+    assert np.array_equal(dense.sparse.cache_bytes, 36 * 2**10 * dense.tokens_read)
+    assert np.array_equal(dense.sparse.cache_bytes, dense.dense.cache_bytes)
+    tokenizer = pretrained.tokenizer_and_limit(MODEL)[0]
+    assert "".join(dense.dense.pieces) == tokenizer.decode(dense.dense.ids)
+    narrow = make(24, 8, window(2, "tokens"), causal=True)
+    found = writing.write_text(narrow, MODEL, sample_text(), 6)
+    assert (found.prompt_tokens, found.sparse.cache_bytes.max()) == (18, 3 * 36 * 2**10)
+    assert found.logit_difference < 1e-3
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt_oss"])
+def test_the_maps_follow_a_model_s_own_window_cap_and_sinks(family, monkeypatch):
+    model, tokens = tiny_eager(family)
+    monkeypatch.setattr(language, "prepare", lambda *_: (model, tokens[:1], ["word"] * 48))
+    found = language.measure_quality(SINKS, "tiny", "")
+    with torch.no_grad():
+        weights = torch.cat(model(tokens[:1], output_attentions=True).attentions).numpy()
+    assert found.maps == pytest.approx(weights, abs=1e-3)
+    kept = (weights * SINKS.token_mask()).sum((2, 3)) / weights.sum((2, 3))
+    assert found.mass_kept == pytest.approx(kept, abs=1e-4)
+    with pytest.raises(bsviz.PatternError, match="a window or chunks of its own"):
+        language.head_inputs("tiny", "", 48, 0, 0)

@@ -155,8 +155,8 @@ class EvictingLayer(DynamicLayer):
             and slots.length > (self._stock_window or math.inf)
         ):
             raise PatternError(
-                f"This model's own cache has a window of {self._stock_window:,} tokens, but its mask has "
-                "none, so an evicting cache would change its results."
+                f"This model's own cache has a window of {self._stock_window:,} tokens, but its mask "
+                "has none, so an evicting cache would change its results."
             )
         if operands.k.shape[2] != slots.tokens.shape[1]:
             raise PatternError("This model adds keys to the cached ones, so none can be dropped.")

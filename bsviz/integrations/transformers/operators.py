@@ -4,6 +4,7 @@ The operator reads the padding and the packed documents when the graph runs, so 
 no new graph. CUDA graphs cannot record that, and torch.compile records the rest around it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,25 +28,34 @@ _SETTINGS = (
 _TENSOR_COUNT = _TENSORS.count("Tensor")
 
 
-def _forward(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, *others: Any) -> Tensor:
+def _prepared(q: Tensor, k: Tensor, v: Tensor, sinks: Any, *others: Any) -> Callable[..., Tensor]:
+    """Takes the operator's arguments, and returns it as a function of its differentiable ones."""
     position_ids, cu_seq_lens, real, links, pairs, first_query_tensor, *settings = others
     first_query, first_key, radius, chunk, causal, is_described, digests, *options = settings
     if first_query_tensor is not None:
         first_query = first_query_tensor
     mask = OwnMask(causal, first_query, first_key, radius, chunk, real, links, pairs, is_described)
-    rows = Rows(mask, q.shape[0], q.shape[2], k.shape[2])
-    operands = Operands(q, k, v, sinks, *options)
-    output = attend(operands, traced_layer(digests), rows, Packing(position_ids, cu_seq_lens))
+    rows, packing = (
+        Rows(mask, q.shape[0], q.shape[2], k.shape[2]),
+        Packing(position_ids, cu_seq_lens),
+    )
+
+    def run(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None = None) -> Tensor:
+        output = attend(Operands(q, k, v, sinks, *options), traced_layer(digests), rows, packing)
+        return output.transpose(1, 2).contiguous()
+
+    return run
+
+
+def _forward(*arguments: Any) -> Tensor:
     current_layer.used_pattern = True
-    return output.transpose(1, 2).contiguous()
+    return _prepared(*arguments)(*arguments[:4])
 
 
 def _backward(output_grad: Tensor, *arguments: Any) -> list[Tensor]:
     """It repeats the forward pass, because an operator can save only tensors of known shapes."""
-    count = 3 if arguments[3] is None else 4
-    pullback = torch.func.vjp(
-        lambda *inputs: _forward(*inputs, *arguments[count:]), *arguments[:count]
-    )[1]
+    inputs = [each for each in arguments[:4] if each is not None]
+    pullback = torch.func.vjp(_prepared(*arguments), *inputs)[1]
     return [each.contiguous() for each in pullback(output_grad)]
 
 

@@ -12,12 +12,15 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 
+_NEVER_NONE = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+
 
 class OwnMask:
     """The pairs that the model itself allows. Tokens are indexed from the start of the row, and the
     index counts padding and the tokens that a cache has dropped.
 
-    Some models read or change their mask. For them, this object acts as the 4-D boolean tensor.
+    Some models read or change their mask. For them, this object acts as the 4-D tensor that eager
+    attention gets, with 0 for an allowed pair.
     """
 
     ndim = 4
@@ -56,7 +59,10 @@ class OwnMask:
         """What the first layer read from this mask. The other layers use it again."""
 
     def as_tensor(self) -> Tensor:
-        return _built(self.options) if self.pairs is None else self.pairs
+        if self.pairs is not None and not self.is_described:
+            return self.pairs
+        mask: Tensor = masking_utils.eager_mask(**{**self.options, **_NEVER_NONE})
+        return mask
 
     def to(self, target: Any, **options: Any) -> Any:
         # accelerate moves every argument to its layer's device, which a description does not need.
@@ -71,11 +77,14 @@ class OwnMask:
     def __getitem__(self, index: Any) -> Tensor:
         return self.as_tensor()[index]
 
-    def __invert__(self) -> Tensor:
-        return ~self.as_tensor()
+    # A comparison would otherwise be False without an error.
+    def __eq__(self, other: Any) -> Any:
+        return self.as_tensor() == other
 
-    def __and__(self, other: Tensor) -> Tensor:
-        return self.as_tensor() & other
+    def __ne__(self, other: Any) -> Any:
+        return self.as_tensor() != other
+
+    __hash__ = object.__hash__
 
     @classmethod
     def __torch_function__(
@@ -85,9 +94,13 @@ class OwnMask:
         return function(*args, **kwargs)
 
 
+def kept_offset(offset: int | Tensor) -> int | Tensor:
+    """A static cache counts its tokens in a tensor, which it changes before the attention runs."""
+    return offset.to("cpu", copy=True) if isinstance(offset, Tensor) else offset
+
+
 def _built(options: dict[str, Any]) -> Tensor:
-    never_none = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-    pairs: Tensor = masking_utils.sdpa_mask(**{**options, **never_none})
+    pairs: Tensor = masking_utils.sdpa_mask(**{**options, **_NEVER_NONE})
     return pairs
 
 
@@ -108,10 +121,7 @@ def describe_mask(**options: Any) -> OwnMask:
         return padding
     # Only the functions that create bidirectional masks give this argument.
     causal = "allow_is_bidirectional_skip" not in options
-    first_query, first_key = options["q_offset"], options["kv_offset"]
-    if isinstance(first_query, Tensor):
-        # A static cache changes this tensor in place before the attention runs.
-        first_query = first_query.to("cpu", copy=True)
+    first_query, first_key = kept_offset(options["q_offset"]), options["kv_offset"]
     mask = OwnMask(causal, first_query, first_key, is_described=True)
     mask.options = options = {**options, "q_offset": first_query}
     if padding is not None:

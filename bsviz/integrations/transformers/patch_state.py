@@ -24,6 +24,7 @@ from bsviz.integrations.transformers.arguments import POSITION_IDS, check_no_wei
 from bsviz.integrations.transformers.cache import EvictingCache
 from bsviz.integrations.transformers.combined import LayerPatterns
 from bsviz.integrations.transformers.models import IMPLEMENTATION, layer_numbers
+from bsviz.integrations.transformers.own_mask import OwnMask, kept_offset
 from bsviz.pattern import Stack
 
 Observer = Callable[..., None]
@@ -41,7 +42,7 @@ _CHANGED_PATTERN = (
 class _CurrentLayer(threading.local):
     def __init__(self) -> None:
         self.evicting_cache: EvictingCache | None = None
-        self.offsets: tuple[int | Tensor, int] | None = None
+        self.offsets: tuple[int | Tensor | None, int] | None = None
         """The indices of the first query and key, which a 4-D mask does not state."""
         self.used_pattern = False
 
@@ -60,6 +61,9 @@ class PatchState:
     """The layers whose latest forward pass may be repeated in the backward pass."""
     may_repeat: set[nn.Module] = field(default_factory=set)
     """The layers that the current backward pass may run once more."""
+
+    needs_gradient_hook: bool = False
+    """Whether the running forward pass has added to `checkpointed`, even inside a compiled model."""
 
     def __post_init__(self) -> None:
         listed = self.stack.layers if self.stack else ((),)
@@ -130,19 +134,35 @@ def _before_model(layer: nn.Module, model: Any, args: Any, keywords: Any) -> Any
     return None
 
 
-def _before_layer(state: PatchState, layer: nn.Module, args: Any, keywords: Any) -> None:
+def _before_layer(state: PatchState, layer: nn.Module, args: Any, keywords: Any) -> Any:
     if active_patch(layer) is not state:
-        return
+        return None
     cache, has_4d_mask = None, False
     for argument in (*args, *keywords.values()):
         if isinstance(argument, Cache):
             cache = argument
         elif isinstance(argument, Tensor) and argument.ndim == 4:
             has_4d_mask = True
+    is_evicting = isinstance(cache, EvictingCache)
     if not torch.compiler.is_compiling():
         _check_repetition(state, layer)
-    if isinstance(cache, EvictingCache) or (cache is not None and has_4d_mask):
+    elif (
+        cache is not None and not is_evicting and isinstance(keywords.get("attention_mask"), Tensor)
+    ):
+        # `_note_cache` would break the graph, so the offsets travel with the mask.
+        causal, pairs = getattr(layer, "is_causal", True), keywords["attention_mask"]
+        mask = OwnMask(causal, *_offsets(layer, cache), pairs=pairs)
+        return args, {**keywords, "attention_mask": mask}
+    if is_evicting or (cache is not None and has_4d_mask):
         _note_cache(layer, cache, has_4d_mask)
+    return None
+
+
+def _offsets(layer: nn.Module, cache: Any) -> tuple[int | Tensor | None, int]:
+    cache, number = getattr(cache, "self_attention_cache", cache), number_of(layer)
+    if not 0 <= number < len(cache.layers) or cache.is_dummy[number]:
+        return None, 0
+    return kept_offset(cache.get_query_offset(number)), cache.get_mask_sizes(1, number)[1]
 
 
 def _check_repetition(state: PatchState, layer: nn.Module) -> None:
@@ -153,6 +173,7 @@ def _check_repetition(state: PatchState, layer: nn.Module) -> None:
         state.may_repeat.discard(layer)
     elif _may_be_in_checkpoint():
         state.checkpointed.add(layer)
+        state.needs_gradient_hook = True
     else:
         state.checkpointed.discard(layer)
 
@@ -161,19 +182,22 @@ def _check_repetition(state: PatchState, layer: nn.Module) -> None:
 def _note_cache(layer: nn.Module, cache: Any, has_4d_mask: bool) -> None:
     if isinstance(cache, EvictingCache):
         current_layer.evicting_cache, cache.is_expected = cache, True
-    cache, number = getattr(cache, "self_attention_cache", cache), number_of(layer)
-    if has_4d_mask and 0 <= number < len(cache.layers) and not cache.is_dummy[number]:
-        first_key = cache.get_mask_sizes(1, number)[1]
-        current_layer.offsets = int(cache.get_query_offset(number)), first_key
+    if has_4d_mask:
+        current_layer.offsets = _offsets(layer, cache)
+
+
+# torch.compile would lose an assignment to a thread's own attribute.
+@torch.compiler.disable
+def _forget_cache() -> None:
+    if current_layer.evicting_cache is not None:
+        current_layer.evicting_cache.is_expected = False
+    current_layer.evicting_cache = current_layer.offsets = None
 
 
 def _after_layer(state: PatchState, layer: Any, args: Any, output: Any) -> None:
     """It also runs when the layer fails, and `output` is then None."""
-    if current_layer.evicting_cache is not None:
-        current_layer.evicting_cache.is_expected = False
-        current_layer.evicting_cache = None
-    if current_layer.offsets is not None:
-        current_layer.offsets = None
+    if current_layer.evicting_cache is not None or current_layer.offsets is not None:
+        _forget_cache()
     if output is None or active_patch(layer) is not state:
         return
     if torch.compiler.is_compiling():
@@ -190,10 +214,19 @@ def _after_layer(state: PatchState, layer: Any, args: Any, output: Any) -> None:
 def _after_parent(
     state: PatchState, inside: list[nn.Module], parent: Any, args: Any, keywords: Any, output: Any
 ) -> None:
-    if torch.compiler.is_compiling() or torch.is_inference_mode_enabled():
-        return
-    # A hook inside a checkpoint would run too late, so an outer module registers it if there is one.
-    if _may_be_in_checkpoint() and not isinstance(parent, PreTrainedModel):
+    if not torch.compiler.is_compiling():
+        _hook_gradients(state, inside, parent, (*args, *keywords.values()), output)
+    elif state.needs_gradient_hook:
+        _hook_gradients_untraced(state, inside, parent, (*args, *keywords.values()), output)
+
+
+def _hook_gradients(
+    state: PatchState, inside: list[nn.Module], parent: Any, inputs: Any, output: Any
+) -> None:
+    if isinstance(parent, PreTrainedModel):
+        state.needs_gradient_hook = False
+    elif _may_be_in_checkpoint():
+        # A hook inside a checkpoint would run too late, so an outer module registers it.
         return
     # A layer that is compiled on its own cannot note that it ran inside a checkpoint.
     is_declared = parent.training and getattr(parent, "gradient_checkpointing", False)
@@ -208,9 +241,12 @@ def _after_parent(
         for tensor in _tensors(output):
             if tensor.grad_fn is not None:
                 tensor.register_hook(partial(_before_backward, state.stack, layers))
-    elif any(tensor.requires_grad for tensor in _tensors((*args, *keywords.values()))):
+    elif any(tensor.requires_grad for tensor in _tensors(inputs)):
         # A reentrant checkpoint around the whole model leaves no output to put a hook on.
         state.may_repeat.update(layers)
+
+
+_hook_gradients_untraced = torch.compiler.disable(_hook_gradients)
 
 
 def _before_backward(stack: Stack | None, layers: list[nn.Module], gradient: Tensor) -> None:

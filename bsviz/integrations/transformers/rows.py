@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from bsviz.compute.derivatives import inside_transform
 from bsviz.errors import PatternError
 from bsviz.integrations.transformers.arguments import allowed_pairs
 from bsviz.integrations.transformers.own_mask import OwnMask
 from bsviz.pattern.indices import Indices, Mask
+
+
+def _as_array(tensor: Tensor) -> NDArray[Any]:
+    # Inside torch.func's transforms, a tensor has no memory that numpy could share.
+    if inside_transform():
+        return np.array(tensor.tolist(), bool if tensor.dtype == torch.bool else None)
+    return tensor.cpu().numpy()
 
 
 class Rows:
@@ -30,8 +39,8 @@ class Rows:
         """Results that the layers of this forward pass share."""
         self.may_hide_padding = False
         """Whether a 4-D mask hides early cached keys, which may be padding or outside a window."""
-        self._links = None if mask.links is None else mask.links.numpy()
-        real = None if mask.real is None else mask.real.numpy()
+        self._links = None if mask.links is None else _as_array(mask.links)
+        real = None if mask.real is None else _as_array(mask.real)
         self.pairs: Mask | None = None
         """[batch or 1, heads or 1, queries, keys], if the other fields do not describe the mask."""
         if mask.pairs is not None:
@@ -55,11 +64,11 @@ class Rows:
     def _read_pairs(self, pairs: Tensor, mask: OwnMask, real: Mask | None) -> Mask | None:
         """Keeps the pairs, unless causality and left padding explain them. Returns the real tokens."""
         if mask.is_described:
-            self.pairs = pairs.cpu().numpy()
+            self.pairs = _as_array(pairs)
             return real
         # The keys before the first one that any query attends are taken to be padding.
         has_begun = pairs.any(2).any(1).cumsum(1) > 0
-        cached, found = self.first_query - self.first_key, has_begun.cpu().numpy()
+        cached, found = self.first_query - self.first_key, _as_array(has_begun)
         self.may_hide_padding = cached > 0 and not found.all()
         if self.causal and 0 <= cached <= self.keys - self.queries:
             plain = has_begun[:, None, None].expand(-1, 1, self.queries, -1).tril(cached)
@@ -67,7 +76,7 @@ class Rows:
         else:
             is_plain = not self.causal and bool(pairs.all())
         if not is_plain:
-            self.pairs = pairs.cpu().numpy()
+            self.pairs = _as_array(pairs)
         return np.pad(found, [(0, 0), (self.first_key, 0)], constant_values=True)
 
     def _read_padding(self, real: Mask | None) -> None:
@@ -112,7 +121,7 @@ class Rows:
 
     def _on_host(self, name: str, tensor: Tensor) -> Indices:
         if name not in self.memo:
-            self.memo[name] = tensor.cpu().numpy()
+            self.memo[name] = _as_array(tensor)
         return self.memo[name]
 
     def restarts(self, position_ids: Tensor | None) -> Mask:

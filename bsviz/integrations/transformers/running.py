@@ -85,10 +85,10 @@ def attend(operands: Operands, patterns: LayerPatterns, rows: Rows, packing: Pac
             "The 4-D attention_mask hides cached keys, so bsviz cannot tell padding from a window, "
             "and cannot count the pattern's positions. Give a 2-D attention_mask."
         )
-    if not rows.is_placed and rows.pairs is not None and not allows_all:
+    if not rows.is_placed and rows.pairs is not None and patterns.heads:
         raise PatternError(
-            "With this 4-D attention_mask, bsviz cannot tell where the new tokens lie among the keys. "
-            "Give a 2-D attention_mask."
+            f"The attention has {rows.keys:,} keys and a 4-D mask that does not say which tokens they "
+            "are, so a pattern cannot be applied to them."
         )
     if rows.pairs is not None or rows.has_holes:
         return _attend_listed(operands, patterns, rows, borders)
