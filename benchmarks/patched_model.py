@@ -9,6 +9,7 @@ SDPA back end that can take it.
 import argparse
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -34,7 +35,8 @@ Variant = Callable[[], AbstractContextManager[Callable[[], Any]]]
 
 @contextmanager
 def stock(model: Any, backend: SDPBackend) -> Iterator[Callable[[], Any]]:
-    with sdpa_kernel(backend):
+    # A back end that cannot take the model warns many times before it fails.
+    with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
         yield partial(transformers.DynamicCache, config=model.config)
 
 

@@ -21,6 +21,7 @@ from decoders import (
     tiny_of_any_family,
 )
 from patched import assert_close, masked_by, positions_of
+from specs import make, window
 
 INDEX = torch.arange(48)
 STEPS = [7, 1, 1, 6, *[1] * 9, 13, 1, 1]
@@ -62,6 +63,7 @@ def in_steps(model, cache, tokens, is_real):
         *((family, BY_HEAD, "left") for family in ("gpt_oss", "llama4_text")),
         *((family, SINKS, "none") for family in ("llama", "gemma2", "llama4_text")),
         ("mistral", LOCAL, "left"),
+        ("llama4_text", make(48, 4, window(1), causal=True), "left"),
         ("mistral", None, "right of the prompt"),
         ("gemma2", SINKS, "right of the prompt"),
     ],
@@ -181,3 +183,18 @@ def test_a_4d_mask_finds_its_place_in_a_cache_that_does_not_grow(kind):
         assert_close(found, model(tokens[:, :21]).logits[:, 20:])
         with pytest.raises(bsviz.PatternError, match="cannot tell padding from a window"):
             model(tokens[:, 20:21], mask.index_fill(3, INDEX[:2], False), cache=cache)
+
+
+@pytest.mark.gpu
+def test_decoding_on_a_gpu_replays_one_graph_for_all_layers():
+    from bsviz.integrations.transformers import replay
+
+    model, tokens = tiny(device="cuda", head_dim=32)
+    known = len(replay._graphs._entries)
+    with bsviz.patch_model(model, LOCAL):
+        expected = model(tokens[:, :LENGTH]).logits.flatten(0, 1)
+        for mode in (torch.inference_mode, torch.no_grad):
+            with mode():
+                cache, is_real = transformers.DynamicCache(), PADDINGS["none"].cuda()
+                assert_close(in_steps(model, cache, tokens, is_real), expected)
+    assert len(replay._graphs._entries) == known + 1

@@ -23,8 +23,9 @@ from bsviz.analysis.cost.kv_cache import _last_queries
 from bsviz.errors import PatternError
 from bsviz.integrations.transformers import running
 from bsviz.integrations.transformers.combined import LayerPatterns, intersection
+from bsviz.integrations.transformers.operands import Operands, Packing
 from bsviz.integrations.transformers.rows import Rows
-from bsviz.integrations.transformers.running import KeyLists, Operands, Packing
+from bsviz.integrations.transformers.single_query import KeyLists, attend_lists, gathered
 from bsviz.pattern.indices import Indices, Mask
 
 _FREE = -1
@@ -32,9 +33,11 @@ _FREE = -1
 
 @lru_cache(maxsize=64)
 def _last_attending(patterns: LayerPatterns, radius: int | None) -> Indices:
-    """[seq_len]: for each key's position, that of the last query which attends it in any head."""
+    """[seq_len + 1]: for each key's position, that of the last query which attends it in any head.
+    The last entry is for free slots.
+    """
     inside = {intersection(each, each.seq_len, radius, None) for each in set(patterns.heads)}
-    return reduce(np.maximum, map(_last_queries, inside))
+    return np.append(reduce(np.maximum, map(_last_queries, inside)), -1)
 
 
 class _Slots:
@@ -55,19 +58,22 @@ class _Slots:
     @cached_property
     def with_next_token(self) -> tuple["_Slots", list[int]]:
         """Puts one token into each sample's first free slot, and also returns those slots."""
-        tokens, is_free = self.tokens.copy(), self.tokens == _FREE
-        if not is_free.any(axis=1).all():
+        tokens = self.tokens.copy()
+        slots = tokens.argmin(axis=1).tolist() if tokens.size else []
+        if not slots or any(tokens[place] != _FREE for place in enumerate(slots)):
             tokens = np.pad(tokens, [(0, 0), (0, 1)], constant_values=_FREE)
-            is_free = tokens == _FREE
-        slots = is_free.argmax(axis=1)
-        tokens[np.arange(len(tokens)), slots] = self.length
-        return _Slots(tokens, self.length + 1), slots.tolist()
+            slots = tokens.argmin(axis=1).tolist()
+        for place in enumerate(slots):
+            tokens[place] = self.length
+        return _Slots(tokens, self.length + 1), slots
 
     def keeping(self, kept: Mask) -> "_Slots":
         return _Slots(np.where(kept, self.tokens, _FREE), self.length)
 
     def needed_later(self, patterns: LayerPatterns, rows: Rows) -> Mask:
         """[batch, slots]: the keys that the next query or a later one may attend."""
+        if rows.real is None and not rows.chunk and not patterns.allows_all(True):
+            return _last_attending(patterns, rows.radius)[self.tokens] >= self.length
         # The model's own window or chunk never returns to a key that it has left.
         needed = rows.allows(np.array([self.length]), self.tokens)[:, 0]
         if patterns.allows_all(True):
@@ -168,7 +174,7 @@ class EvictingLayer(DynamicLayer):
             if name not in rows.memo:
                 patterns.check_length(max(rows.counts.tolist()))
                 rows.memo[name] = self._key_lists(slots, patterns, rows, operands.q.shape[1])
-            output = running.attend_lists(operands, rows, rows.memo[name])
+            output = attend_lists(operands, rows, rows.memo[name])
         if not self.record_past:
             self._drop(compact=rows.queries > 1 or slots.length == 1)
         return output
@@ -199,8 +205,8 @@ class EvictingLayer(DynamicLayer):
         self._complete_from = slots.length
         if order is not None:
             index = rows.on_device(order, self.keys.device)
-            self.keys = running.gathered(self.keys, index)
-            self.values = running.gathered(self.values, index)
+            self.keys = gathered(self.keys, index)
+            self.values = gathered(self.values, index)
 
     def activate_past_recording(self, **unused: Any) -> None:
         self.record_past = True

@@ -58,6 +58,18 @@ class LayerPatterns:
             for each in distinct
         )
         """Whether each key is attended by its own query and the next ones, and then never again."""
+        self.has_intervals = self._is_dense or (self.never_returns and len(heads[0].rules) == 1)
+        """Whether each query attends consecutive keys that end with its own, under causality."""
+
+    def first_key(self, query: int) -> int:
+        """The position of the query's first key, if `has_intervals`."""
+        if self._is_dense:
+            return 0
+        pattern = self.heads[0]
+        rule, unit = pattern.rules[0], pattern.unit_size(pattern.rules[0])
+        interval = rule.key_interval(np.array(query // unit), pattern.length_for(rule))
+        assert interval is not None
+        return max(0, int(interval.first)) * unit
 
     def allows_all(self, causal: bool) -> bool:
         """Whether the patterns hide nothing from a layer that is causal, or bidirectional."""

@@ -12,6 +12,7 @@ from bsviz.errors import PatternError
 from bsviz.integrations.transformers.arguments import POSITION_IDS, check_keywords, check_own_limits
 from bsviz.integrations.transformers.combined import LayerPatterns
 from bsviz.integrations.transformers.models import IMPLEMENTATION, is_causal_attention
+from bsviz.integrations.transformers.operands import Operands, Packing
 from bsviz.integrations.transformers.operators import traced_attention
 from bsviz.integrations.transformers.own_mask import OwnMask, describe_mask
 from bsviz.integrations.transformers.patch_state import (
@@ -21,7 +22,7 @@ from bsviz.integrations.transformers.patch_state import (
     number_of,
 )
 from bsviz.integrations.transformers.rows import Rows, rows_of
-from bsviz.integrations.transformers.running import Operands, Packing, attend
+from bsviz.integrations.transformers.running import attend
 
 
 def register() -> None:
@@ -101,13 +102,13 @@ def _attention(
     sinks, softcap = options.get("s_aux"), options.get("softcap")
     operands = Operands(query, key, value, sinks, scaling, softcap, state.backend)
     packing = _packing(options, query.shape[2])
-    if not torch.compiler.is_compiling():
-        return _run(module, operands, patterns, mask, packing, state.observer), None
-    if current_layer.evicting_cache is None and state.observer is None:
+    is_traced = torch.compiler.is_compiling()
+    if is_traced and current_layer.evicting_cache is None and state.observer is None:
         return traced_attention(operands, patterns, mask, packing), None
-    return _run_untraced(module, operands, patterns, mask, packing, state.observer), None
+    return _run(module, operands, patterns, mask, packing, state.observer), None
 
 
+@torch.compiler.disable
 def _run(
     module: Any,
     operands: Operands,
@@ -125,9 +126,6 @@ def _run(
     output = (attend if layer is None else layer.attend)(operands, patterns, rows, packing)
     current_layer.used_pattern = True
     return output.transpose(1, 2).contiguous()
-
-
-_run_untraced = torch.compiler.disable(_run)
 
 
 def _observe(observer: Observer, number: int, operands: Operands, rows: Rows) -> None:

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from bsviz.compute.derivatives import refuse_second_derivative
 from bsviz.integrations.transformers.combined import LayerPatterns, traced_layer
+from bsviz.integrations.transformers.operands import Operands, Packing
 from bsviz.integrations.transformers.own_mask import OwnMask
 from bsviz.integrations.transformers.patch_state import current_layer
 from bsviz.integrations.transformers.rows import Rows
-from bsviz.integrations.transformers.running import Operands, Packing, attend
+from bsviz.integrations.transformers.running import attend
 
 _TENSORS = (
     "Tensor q, Tensor k, Tensor v, Tensor? sinks, Tensor? position_ids, Tensor? cu_seq_lens, "

@@ -228,6 +228,9 @@ def _hook_gradients(
     elif _may_be_in_checkpoint():
         # A hook inside a checkpoint would run too late, so an outer module registers it.
         return
+    has_grad = torch.is_grad_enabled()
+    if not has_grad and not any(tensor.requires_grad for tensor in _tensors(inputs)):
+        return
     # A layer that is compiled on its own cannot note that it ran inside a checkpoint.
     is_declared = parent.training and getattr(parent, "gradient_checkpointing", False)
     layers = [
@@ -237,11 +240,11 @@ def _hook_gradients(
     ]
     if not layers or _TRACKER.is_bw:
         return
-    if torch.is_grad_enabled():
+    if has_grad:
         for tensor in _tensors(output):
             if tensor.grad_fn is not None:
                 tensor.register_hook(partial(_before_backward, state.stack, layers))
-    elif any(tensor.requires_grad for tensor in _tensors(inputs)):
+    else:
         # A reentrant checkpoint around the whole model leaves no output to put a hook on.
         state.may_repeat.update(layers)
 
@@ -273,4 +276,5 @@ def _tensors(value: Any) -> Iterator[Tensor]:
         yield value
     elif isinstance(value, (Mapping, tuple, list)):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(item)
+            if item is not None:
+                yield from _tensors(item)

@@ -1,18 +1,24 @@
 """Runs one layer's attention over the pairs that both its patterns and the model's mask allow."""
 
 import hashlib
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bsviz.cache import SizedCache
-from bsviz.compute.attention import GivenPatterns, attention
+from bsviz.compute.attention import GivenPatterns
 from bsviz.errors import PatternError
 from bsviz.integrations.transformers import combined
 from bsviz.integrations.transformers.combined import LayerPatterns
+from bsviz.integrations.transformers.operands import Operands, Packing
 from bsviz.integrations.transformers.rows import Rows, latest_border
+from bsviz.integrations.transformers.single_query import (
+    KeyLists,
+    attend_intervals,
+    attend_lists,
+    consecutive_keys,
+)
 from bsviz.pattern import Pattern
 from bsviz.pattern.indices import Indices, Mask
 from bsviz.pattern.limits import MAX_MASK_SIDE
@@ -21,51 +27,6 @@ _LISTED_BLOCK_SIZE = 64
 _listed_patterns: SizedCache[list[list[Pattern]]] = SizedCache(
     lambda found: sum(map(len, found)) * found[0][0].seq_len ** 2 // 8, max_bytes=2**27
 )
-
-
-class Operands(NamedTuple):
-    """q, k and v are [batch, heads, tokens, head size]. The rest are arguments of `attention`."""
-
-    q: Tensor
-    k: Tensor
-    v: Tensor
-    sinks: Tensor | None
-    scale: float | None
-    softcap: float | None
-    backend: str
-
-    def with_keys(self, k: Tensor, v: Tensor) -> "Operands":
-        return Operands(self.q, k, v, *self[3:])
-
-    def sliced(self, first: int, end: int) -> "Operands":
-        if end - first == self.k.shape[2]:
-            return self
-        return self.with_keys(self.k[:, :, first:end], self.v[:, :, first:end])
-
-    def run(
-        self, p: GivenPatterns, query_start: int | Tensor | None, spans: Tensor | None = None
-    ) -> Tensor:
-        q, k, v, sinks, scale, softcap, backend = self
-        return attention(
-            q,
-            k,
-            v,
-            p,
-            scale,
-            backend,
-            query_start=query_start,
-            spans=spans,
-            sinks=sinks,
-            softcap=softcap,
-        )
-
-
-class Packing(NamedTuple):
-    """The keywords with which a model is told about packed sequences."""
-
-    position_ids: Tensor | None = None
-    cu_seq_lens: Tensor | None = None
-    """Those of the queries, and then those of the keys if they were given."""
 
 
 def attend(operands: Operands, patterns: LayerPatterns, rows: Rows, packing: Packing) -> Tensor:
@@ -92,9 +53,9 @@ def attend(operands: Operands, patterns: LayerPatterns, rows: Rows, packing: Pac
         )
     if rows.pairs is not None or rows.has_holes:
         return _attend_listed(operands, patterns, rows, borders)
+    if rows.queries == 1 and rows.causal and patterns.has_intervals:
+        return attend_intervals(operands, rows, consecutive_keys(patterns, rows))
     patterns.check_length(max(rows.counts.tolist()))
-    if rows.queries == 1 and rows.causal and allows_all:
-        return attend_intervals(operands, rows, _own_intervals(rows))
     first_key = rows.first_key
     if first_key and (rows.chunk or not patterns.ignores_position):
         if rows.queries == 1:
@@ -195,84 +156,6 @@ def _attend_documents(
         outputs.append(output.transpose(1, 2).flatten(0, 1))
     output = torch.cat(outputs).index_select(0, rows.on_device(places, device))
     return output.unflatten(0, (batch, tokens)).transpose(1, 2)
-
-
-def _own_intervals(rows: Rows) -> Indices:
-    """[batch, 2]: the first key that the model allows a single new query, and the end, in k."""
-    if "intervals" not in rows.memo:
-        first, query = rows.starts, rows.first_query
-        if rows.radius is not None:
-            first = np.maximum(first, query - rows.radius)
-        if rows.chunk:
-            first = np.maximum(first, query - (query - rows.starts) % rows.chunk)
-        bounds = np.stack([np.minimum(first, rows.ends), rows.ends], axis=1)
-        rows.memo["intervals"] = (bounds - rows.first_key).clip(min=0)
-    return rows.memo["intervals"]
-
-
-def attend_intervals(operands: Operands, rows: Rows, intervals: Indices) -> Tensor:
-    """A single query attends all keys in its sample's interval. `intervals` is [batch, 2]."""
-    listed = intervals.tolist()
-    if listed.count(listed[0]) == len(listed):
-        operands, spans = operands.sliced(*listed[0]), None
-    else:
-        spans = rows.on_device(intervals, operands.q.device)
-    pattern = combined.first_row_pattern(combined.rounded_length(operands.k.shape[2]))
-    return operands.run(pattern, 0 if spans is None else spans[:, 0], spans)
-
-
-class KeyLists(NamedTuple):
-    """The keys that a single query attends, for each sample."""
-
-    keys: Indices | None
-    """[batch, most keys]: indices into k, or None if the keys are consecutive there."""
-    intervals: Indices
-    """[batch, 2]: the part of `keys`, or else of k, that is attended."""
-
-    @classmethod
-    def of(cls, allowed: Mask) -> "KeyLists":
-        """`allowed` is [batch, keys]."""
-        if allowed.all():
-            return cls(None, np.array([[0, allowed.shape[1]]] * len(allowed)))
-        counts, firsts = allowed.sum(axis=1), allowed.argmax(axis=1)
-        ends = allowed.shape[1] - allowed[:, ::-1].argmax(axis=1)
-        if ((ends - firsts == counts) | (counts == 0)).all():
-            return cls(None, np.stack([firsts, firsts + counts], axis=1))
-        keys = np.argsort(~allowed, axis=1, kind="stable")[:, : counts.max()]
-        return cls(keys, np.stack([0 * counts, counts], axis=1))
-
-
-def attend_lists(operands: Operands, rows: Rows, lists: list[KeyLists]) -> Tensor:
-    """A single query attends the listed keys. There is a list for each head; the lists repeat."""
-    q, k, v, sinks = operands[:4]
-    if len(lists) == 1:
-        keys, intervals = lists[0]
-        if keys is not None:
-            index = rows.on_device(keys, q.device)
-            operands = operands.with_keys(gathered(k, index), gathered(v, index))
-        return attend_intervals(operands, rows, intervals)
-    output = q.new_empty((*q.shape[:3], v.shape[3]))
-    for first, each in enumerate(lists):
-        heads = slice(first, None, len(lists))
-        key_heads = rows.on_device(
-            np.arange(q.shape[1])[heads] * k.shape[1] // q.shape[1], q.device
-        )
-        some = Operands(
-            q[:, heads],
-            k.index_select(1, key_heads),
-            v.index_select(1, key_heads),
-            None if sinks is None else sinks[heads],
-            *operands[4:],
-        )
-        output[:, heads] = attend_lists(some, rows, [each])
-    return output
-
-
-def gathered(states: Tensor, index: Tensor) -> Tensor:
-    """Takes [batch, heads, tokens, head size], and picks the tokens in `index` [batch, count]."""
-    return states.gather(
-        2, index[:, None, :, None].expand(-1, states.shape[1], -1, states.shape[3])
-    )
 
 
 def with_patterns(
