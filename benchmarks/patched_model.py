@@ -47,6 +47,19 @@ def patched(model: Any, pattern: bsviz.Pattern, evicts: bool) -> Iterator[Callab
         yield patch.evicting_cache if evicts else default
 
 
+@contextmanager
+def without_attention(model: Any) -> Iterator[Callable[[], Any]]:
+    """Each layer returns its queries, which shows the time that no attention kernel can save."""
+
+    def skip(module: Any, query: torch.Tensor, *args: Any, **options: Any) -> tuple[Any, None]:
+        return query.transpose(1, 2), None
+
+    transformers.AttentionInterface.register("skipped", skip)
+    model.set_attn_implementation("skipped")
+    yield partial(transformers.DynamicCache, config=model.config)
+    model.set_attn_implementation("sdpa")
+
+
 def timed_step(model: Any, tokens: torch.Tensor, cache: Any) -> tuple[torch.Tensor, float]:
     """The next token and the wall time in ms. Like `generate`, it waits for the token."""
     start = time.perf_counter()
@@ -75,7 +88,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=65536, help="the prompt's length")
     parser.add_argument("--window", type=int, default=4096, help="the keys that a query attends")
     parser.add_argument("--new-tokens", type=int, default=24, help="timed tokens in each round")
-    parser.add_argument("--rounds", type=int, default=3, help="timed rounds, after one to warm up")
+    parser.add_argument("--rounds", type=int, default=2, help="timed rounds, after one to warm up")
     given = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
@@ -96,6 +109,7 @@ def main() -> None:
         "stock, efficient SDPA": partial(stock, model, SDPBackend.EFFICIENT_ATTENTION),
         "patched, default cache": partial(patched, model, pattern, False),
         "patched, evicting cache": partial(patched, model, pattern, True),
+        "no attention": partial(without_attention, model),
     }
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers "

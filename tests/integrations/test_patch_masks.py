@@ -177,3 +177,11 @@ def test_torch_func_differentiates_a_padded_batch():
     with bsviz.patch_model(model, SINKS):
         expected = torch.autograd.grad(loss(weights), list(weights.values()))
         assert_close(tuple(torch.func.grad(loss)(weights).values()), expected)
+
+
+def test_is_causal_is_honoured_only_if_the_models_mask_follows_it():
+    model, tokens = tiny_eager("llama")
+    assert_equals_stock(model, None, None, PADDINGS["none"], tokens, is_causal=False)
+    encoder, _ = tiny_encoder("bert")
+    with bsviz.patch_model(encoder), pytest.raises(bsviz.PatternError, match="is_causal=True"):
+        encoder(tokens, is_causal=True)

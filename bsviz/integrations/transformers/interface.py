@@ -53,6 +53,8 @@ def _own_mask(module: Any, mask: Any, patterns: LayerPatterns, is_causal: bool |
         mask = OwnMask(causal, first_query, first_key, pairs=mask)
     if by_layer and patterns.causal and (is_causal is False or not mask.causal):
         raise PatternError("is_causal=False asks for later tokens, which a causal pattern hides.")
+    if is_causal is not None and is_causal != mask.causal:
+        raise PatternError(f"is_causal={is_causal} contradicts the model's own mask.")
     if mask.causal and not patterns.is_all_causal:
         raise PatternError("The model's mask is causal, but the pattern is not. Make it causal.")
     return mask
