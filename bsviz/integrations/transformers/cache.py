@@ -143,7 +143,7 @@ class EvictingLayer(DynamicLayer):
         self, operands: Operands, patterns: LayerPatterns, rows: Rows, packing: Packing
     ) -> Tensor:
         """Runs the attention on what `update` returned, and then drops keys."""
-        slots, served = self._slots, (patterns.digests, rows.radius, rows.chunk)
+        slots, served = self._slots, (patterns.key, rows.radius, rows.chunk)
         assert slots is not None
         if rows.pairs is not None or rows.may_hide_padding or not rows.causal:
             raise PatternError(
@@ -170,7 +170,7 @@ class EvictingLayer(DynamicLayer):
         if rows.queries > 1 or slots.length == 1:
             output = running.attend(_in_order(operands, slots, rows), patterns, rows, packing)
         else:
-            name = "lists", slots, patterns.digests
+            name = "lists", slots, patterns.key
             if name not in rows.memo:
                 patterns.check_length(max(rows.counts.tolist()))
                 rows.memo[name] = self._key_lists(slots, patterns, rows, operands.q.shape[1])
@@ -193,7 +193,7 @@ class EvictingLayer(DynamicLayer):
         assert self._slots is not None
         assert self._latest is not None
         slots, (patterns, rows) = self._slots, self._latest
-        name = "kept", slots, patterns.digests, compact
+        name = "kept", slots, patterns.key, compact
         if name not in rows.memo:
             needed, order = slots.needed_later(patterns, rows), None
             kept = slots.keeping(needed)

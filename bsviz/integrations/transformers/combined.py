@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from bsviz.errors import PatternError
-from bsviz.pattern import Pattern
+from bsviz.pattern import Pattern, handles
 from bsviz.pattern.indices import Bounds, Indices, Mask, Span
 from bsviz.pattern.layout.block_layout import State
-from bsviz.pattern.pattern import layout_of, traced_patterns
+from bsviz.pattern.pattern import layout_of
 from bsviz.pattern.presets.model_plan import fitting_block_size
 from bsviz.pattern.rule import Rule, Unit
 from bsviz.pattern.rules import Chunks, Dense, Global, Window
@@ -34,8 +34,8 @@ class LayerPatterns:
 
     def __init__(self, heads: Sequence[Pattern]) -> None:
         self.heads = tuple(heads)
-        self.digests = ",".join(pattern.digest for pattern in heads)
-        """It stands for the patterns in a compiled graph."""
+        self.key = ",".join(str(pattern._handle) for pattern in heads)
+        """It identifies the patterns' masks, and stands for them in a compiled graph."""
         distinct = set(heads)
         self.is_shared = len({pattern.digest for pattern in heads}) <= 1
         self.count = len(heads)
@@ -87,19 +87,10 @@ class LayerPatterns:
         listed = [set(np.cumsum(each.document_lengths[:-1]).tolist()) for each in self.heads]
         return np.array(sorted(set.intersection(*listed)) if listed else [], np.int64)
 
-    def keep_for_traced_code(self) -> None:
-        traced_patterns.update({pattern.digest: pattern for pattern in self.heads})
-
 
 @lru_cache(maxsize=256)
-def traced_layer(digests: str) -> LayerPatterns:
-    try:
-        return LayerPatterns([traced_patterns[each] for each in digests.split(",") if each])
-    except KeyError:
-        raise PatternError(
-            "This graph was traced in another process, and its patterns are not part of it. "
-            "Compile the model again here."
-        ) from None
+def traced_layer(key: str) -> LayerPatterns:
+    return LayerPatterns([handles.find(int(each)) for each in key.split(",") if each])
 
 
 def _mask_ids(pattern: Pattern, query_blocks: Indices, key_blocks: Indices) -> Indices:

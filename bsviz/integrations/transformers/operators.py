@@ -32,7 +32,7 @@ _TENSOR_COUNT = _TENSORS.count("Tensor")
 def _prepared(q: Tensor, k: Tensor, v: Tensor, sinks: Any, *others: Any) -> Callable[..., Tensor]:
     """Takes the operator's arguments, and returns it as a function of its differentiable ones."""
     position_ids, cu_seq_lens, real, links, pairs, first_query_tensor, *settings = others
-    first_query, first_key, radius, chunk, causal, is_described, digests, *options = settings
+    first_query, first_key, radius, chunk, causal, is_described, key, *options = settings
     if first_query_tensor is not None:
         first_query = first_query_tensor
     mask = OwnMask(causal, first_query, first_key, radius, chunk, real, links, pairs, is_described)
@@ -42,7 +42,7 @@ def _prepared(q: Tensor, k: Tensor, v: Tensor, sinks: Any, *others: Any) -> Call
     )
 
     def run(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None = None) -> Tensor:
-        output = attend(Operands(q, k, v, sinks, *options), traced_layer(digests), rows, packing)
+        output = attend(Operands(q, k, v, sinks, *options), traced_layer(key), rows, packing)
         return output.transpose(1, 2).contiguous()
 
     return run
@@ -106,7 +106,7 @@ def traced_attention(
         *operands[:4],
         *packing,
         *(mask.real, mask.links, mask.pairs, *first_query, mask.first_key),
-        *(mask.radius, mask.chunk, mask.causal, mask.is_described, patterns.digests),
+        *(mask.radius, mask.chunk, mask.causal, mask.is_described, patterns.key),
         *operands[4:],
     )
     return output

@@ -70,8 +70,6 @@ class PatchState:
         distinct = {heads: LayerPatterns(heads) for heads in set(listed)}
         self.patterns = [distinct[heads] for heads in listed]
         """For each layer. The list repeats."""
-        for each in distinct.values():
-            each.keep_for_traced_code()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"is_copy": True, "patterns": []}

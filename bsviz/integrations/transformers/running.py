@@ -182,7 +182,7 @@ def _attend_listed(
             "An attention_mask with padding between real tokens, or with pairs of its own, may have "
             f"up to {MAX_MASK_SIDE:,} keys, not {side:,}. Pad on the left."
         )
-    name = "listed", patterns.digests, heads
+    name = "listed", patterns.key, heads
     if rows.queries == 1:
         if name not in rows.memo:
             allowed = _listed_pairs(patterns, rows, None, heads)[:, :, 0]

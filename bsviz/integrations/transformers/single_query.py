@@ -21,7 +21,7 @@ Intervals = list[list[int]]
 
 def consecutive_keys(patterns: LayerPatterns, rows: Rows) -> Intervals:
     """The keys in k of a causal layer, if `patterns.has_intervals` and the real tokens have no gaps."""
-    if (name := ("intervals", patterns.digests)) not in rows.memo:
+    if (name := ("intervals", patterns.key)) not in rows.memo:
         query, found = rows.first_query, []
         for start, end in zip(rows.starts.tolist(), rows.ends.tolist(), strict=True):
             patterns.check_length(end - start)
