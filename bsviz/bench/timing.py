@@ -129,7 +129,7 @@ def measure_steps(name: str, steps: Sequence[Call], device: torch.device) -> Tim
 
 
 def measure_host(name: str, steps: Sequence[Call], device: torch.device) -> Timing:
-    """The time until a step returns, without waiting for the GPU. The first step is not timed.
+    """The time until a step returns, without waiting for the GPU. Only the last quarter counts.
 
     Each step runs once, so it finds nothing in a cache unless an earlier step put it there.
     """
@@ -142,7 +142,8 @@ def measure_host(name: str, steps: Sequence[Call], device: torch.device) -> Timi
 
     peak_bytes = (_gpu_peak_bytes if device.type == "cuda" else _cpu_peak_bytes)(steps[0])
     wall_times = [wall_ms(partial(timed, step), device) for step in steps[1:]]
-    return _timing(name, host_times, wall_times, peak_bytes)
+    last = len(steps) // 4
+    return _timing(name, host_times[-last:], wall_times[-last:], peak_bytes)
 
 
 def _timing(name: str, samples: list[float], wall_times: list[float], peak_bytes: int) -> Timing:

@@ -14,7 +14,8 @@ from bsviz.compute.attention import attention
 from bsviz.pattern import Pattern
 from bsviz.pattern.rules import Dense, Window
 
-PACKINGS, SMALL_CALLS = 26, 201
+# The caches hold 256 patterns. Until they are full, each step also takes new memory from the system.
+PACKINGS, SMALL_CALLS = 400, 800
 
 
 def packings(loop: Loop) -> list[list[int]]:
