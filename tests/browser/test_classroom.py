@@ -61,6 +61,8 @@ def test_a_second_visitor_sees_the_queue_and_both_can_cancel(page, address, brow
             visitor.goto(
                 f"{address}/kernel?pattern={links.encode(bsviz.preset('dense', tokens, 128))}"
             )
+            # A pattern of this size is predicted in a job, which has a Cancel button of its own.
+            expect(metric(visitor, "Predicted time")).to_be_visible()
             visitor.get_by_role("button", name="Run").click()
             expect(visitor.get_by_text(text)).to_be_visible()
         for visitor in (second, page):

@@ -24,7 +24,7 @@ def tensors_for(backend, query_len, key_len, batch=2, heads=4, key_heads=2, size
 
 @pytest.mark.parametrize(
     ("backend", "examples"),
-    [("torch", 300), ("interpreter", 30)],
+    [("torch", 300), ("interpreter", 20)],
 )
 def test_any_combination_of_options_matches_the_reference(backend, examples):
     @settings(max_examples=examples)

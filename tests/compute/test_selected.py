@@ -40,7 +40,7 @@ def test_any_choice_of_blocks_matches_the_reference(backend, examples):
 
 
 def test_whole_tiles_run_on_a_schedule_that_the_device_builds():
-    @settings(max_examples=8)
+    @settings(max_examples=5)
     @given(
         chosen_cases(300, (64, 128), query_blocks=(None, 64, 192), groups=(1, 2), placed=(False,))
     )

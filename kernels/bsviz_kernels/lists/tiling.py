@@ -11,6 +11,7 @@ from bsviz_kernels.tuning import Card, padded_head_size, power_of_two_at_least, 
 _MAX_MERGED_LISTS = 31
 # Merging lists compares every slot with every other.
 _MAX_MERGED_SLOTS = 512
+_T4_SHARED_BYTES = 2**16
 _SMALLEST_TILE = 16
 _MERGED_ROWS = 64
 _MIN_VISITS_PER_SPLIT = 4
@@ -94,7 +95,7 @@ def _on_tensor_cores(card: Card, element_bytes: int) -> bool:
 
 def largest_head_size(card: Card) -> int:
     """Above 128, even the smallest tiles of dK and dV need more shared memory than a T4 has."""
-    return 256 if card.shared_bytes > 2**16 else 128
+    return 256 if card.shared_bytes > _T4_SHARED_BYTES else 128
 
 
 def key_tile(card: Card, element_bytes: int, head_size: int, block_size: int) -> int:
@@ -130,7 +131,7 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
     tile_m = max(_SMALLEST_TILE, min(rows, tallest, power_of_two_at_least(list_rows * merged)))
     if name == "key_grad":
         # This pass gathers its rows from many lists.
-        tile_m, merged = min(tallest, 32), 1
+        tile_m, merged = min(tallest, 32 if card.shared_bytes > _T4_SHARED_BYTES else 16), 1
     packed_heads = -(-heads // -(-heads // tile_m))
     tokens = min(tile_m // packed_heads, problem.list_tokens * merged)
     if problem.most_merged_lists is None:
