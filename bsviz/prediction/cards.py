@@ -43,7 +43,9 @@ def load(card: str) -> Calibration:
     except OSError as error:
         raise PatternError(f"{path}: cannot be read ({error.strerror}).") from None
     except ValidationError as error:
-        cause = error.errors()[0]["msg"]
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        cause = f"{field}: {first['msg']}" if field else first["msg"]
         raise PatternError(f"{path} is not a calibration ({cause}).") from None
 
 

@@ -180,6 +180,10 @@ def test_a_wrong_card_is_refused(tmp_path, capsys):
     for name in ("short.json", "negative.json", "missing.json", ""):
         assert main(["predict", "bigbird", "--card", str(tmp_path / name)]) == 2
         assert name in capsys.readouterr().err
+    del record["constants"]
+    (tmp_path / "cut.json").write_text(json.dumps(record))
+    assert main(["predict", "bigbird", "--card", str(tmp_path / "cut.json")]) == 2
+    assert "constants: Field required" in capsys.readouterr().err
 
 
 @every_card
