@@ -172,12 +172,11 @@ def test_layers_that_share_keys_cannot_drop_them():
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("kind", ["static", "sliding"])
-def test_a_4d_mask_finds_its_place_in_a_cache_that_does_not_grow(kind):
-    model, tokens = tiny("mistral", sliding_window=8 if kind == "sliding" else None)
+def test_a_4d_mask_finds_its_place_in_a_static_cache():
+    model, tokens = tiny("mistral", sliding_window=None)
     with bsviz.patch_model(model, STRIPES) as patch:
-        cache = new_cache(kind, model, patch)
-        mask = (INDEX[:44] <= 20)[: 8 if kind == "sliding" else 44].view(1, 1, 1, -1)
+        cache = new_cache("static", model, patch)
+        mask = (INDEX[:44] <= 20).view(1, 1, 1, -1)
         model(tokens[:, :20], cache=cache)
         found = model(tokens[:, 20:21], mask, cache=copy.deepcopy(cache)).logits
         assert_close(found, model(tokens[:, :21]).logits[:, 20:])

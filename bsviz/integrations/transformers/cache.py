@@ -111,6 +111,7 @@ class EvictingLayer(DynamicLayer):
         self._slots: _Slots | None = None
         self._served: tuple[str, int | None, int | None] | None = None
         self._latest: tuple[LayerPatterns, Rows] | None = None
+        self._awaits_attention = False
         self._complete_from = 0
         """The shortest length from which decoding can go on with the keys that are left."""
 
@@ -120,6 +121,12 @@ class EvictingLayer(DynamicLayer):
     def update(
         self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
+        if self._awaits_attention:
+            raise PatternError(
+                "A call with this evicting cache failed after it had stored some keys. Start a new "
+                "cache."
+            )
+        self._awaits_attention = True
         batch, _, count, _ = keys.shape
         if self._slots is None:
             self.lazy_initialization(keys, values)
@@ -166,6 +173,11 @@ class EvictingLayer(DynamicLayer):
             )
         if operands.k.shape[2] != slots.tokens.shape[1]:
             raise PatternError("This model adds keys to the cached ones, so none can be dropped.")
+        if self._latest and not rows.has_padding_of(self._latest[1]):
+            raise PatternError(
+                "The attention_mask changes which cached tokens are padding, but this evicting cache "
+                "may have dropped keys that the new mask needs. Start a new cache."
+            )
         self._served, self._latest = served, (patterns, rows)
         if rows.queries > 1 or slots.length == 1:
             output = running.attend(_in_order(operands, slots, rows), patterns, rows, packing)
@@ -175,6 +187,7 @@ class EvictingLayer(DynamicLayer):
                 patterns.check_length(max(rows.counts.tolist()))
                 rows.memo[name] = self._key_lists(slots, patterns, rows, operands.q.shape[1])
             output = attend_lists(operands, rows, rows.memo[name])
+        self._awaits_attention = False
         if not self.record_past:
             self._drop(compact=rows.queries > 1 or slots.length == 1)
         return output
@@ -215,6 +228,8 @@ class EvictingLayer(DynamicLayer):
         """Takes back the last tokens. transformers gives their number with a minus sign."""
         if self._slots is None:
             return
+        if tokens_to_remove > 0:
+            raise PatternError(f"crop takes a negative number of tokens, not {tokens_to_remove}.")
         length = self._slots.length + int(tokens_to_remove)
         if not self._complete_from <= length <= self._slots.length:
             raise PatternError(
@@ -229,7 +244,10 @@ class EvictingLayer(DynamicLayer):
             return
         index = torch.as_tensor(indices, device=self.keys.device)
         self.keys, self.values = self.keys[index], self.values[index]
-        tokens = self._slots.tokens[index.cpu().numpy()]
+        samples = index.cpu().numpy()
+        tokens = self._slots.tokens[samples]
+        if self._latest:
+            self._latest = self._latest[0], self._latest[1].of_samples(samples)
         # The beams of one sample hold the same tokens, so the layers can go on sharing their table.
         if not np.array_equal(tokens, self._slots.tokens):
             self._slots = _Slots(tokens, self._slots.length)

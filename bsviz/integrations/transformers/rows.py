@@ -1,5 +1,6 @@
 """Reads a model's own mask on the host: where each row's real tokens and documents are."""
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,7 @@ class Rows:
         """Results that the layers of this forward pass share."""
         self.may_hide_padding = False
         """Whether a 4-D mask hides early cached keys, which may be padding or outside a window."""
+        self._is_described = mask.is_described
         self._links = None if mask.links is None else _as_array(mask.links)
         real = None if mask.real is None else _as_array(mask.real)
         self.pairs: Mask | None = None
@@ -69,7 +71,8 @@ class Rows:
         # The keys before the first one that any query attends are taken to be padding.
         has_begun = pairs.any(2).any(1).cumsum(1) > 0
         cached, found = self.first_query - self.first_key, _as_array(has_begun)
-        self.may_hide_padding = cached > 0 and not found.all()
+        # A sliding cache has dropped its first keys, so the mask says nothing about those.
+        self.may_hide_padding = self.first_key > 0 or (cached > 0 and not found.all())
         if self.causal and 0 <= cached <= self.keys - self.queries:
             plain = has_begun[:, None, None].expand(-1, 1, self.queries, -1).tril(cached)
             is_plain = bool((pairs == plain).all())
@@ -124,12 +127,15 @@ class Rows:
             self.memo[name] = _as_array(tensor)
         return self.memo[name]
 
-    def restarts(self, position_ids: Tensor | None) -> Mask:
-        """[batch, queries]: the real tokens whose `position_ids` fall back, as at a new document."""
+    def restarts(self, position_ids: Tensor | None, with_repeats: bool = True) -> Mask:
+        """[batch, queries]: the real tokens whose `position_ids` fall back, as at a new document.
+
+        `with_repeats` also counts a repeat of the first id, which follows a document of one token.
+        """
         found = np.zeros((self.batch, self.queries), bool)
         if position_ids is not None:
             ids = self._on_host("position_ids", position_ids)
-            found[:, 1:] = ids[:, 1:] <= np.minimum(ids[:, :-1], ids[:, :1])
+            found[:, 1:] = with_repeats & (ids[:, 1:] <= np.minimum(ids[:, :-1], ids[:, :1]))
             found[:, 1:] |= ids[:, 1:] < ids[:, :-1]
         if self.real is not None and found.any():
             real = self.real[:, self.first_query : self.first_query + self.queries]
@@ -169,6 +175,50 @@ class Rows:
                 "In a model with chunks, the position_ids of each packed document must count from 0."
             )
         return documents
+
+    def has_unexplained_gaps(self, borders: Mask | None) -> bool:
+        """Whether a caller's 4-D mask may hold padding or documents that positions would miss."""
+        if self.pairs is None or self._is_described:
+            return False
+        pairs = self.pairs.any(1)
+        attended = pairs.any(1)
+        has_later = np.logical_or.accumulate(attended[:, ::-1], axis=1)[:, ::-1]
+        has_earlier = attended.cumsum(1) - attended > 0
+        if (has_earlier & has_later & ~attended).any():
+            return True
+        if self.first_query:
+            return False
+        first_keys = np.where(pairs.any(2), pairs.argmax(2), self.keys)
+        first_keys = np.minimum.accumulate(first_keys[:, ::-1], axis=1)[:, ::-1]
+        # No query from this token on attends an earlier key, though an earlier key is in use.
+        is_cut = (first_keys == np.arange(self.queries)) & has_earlier[:, : self.queries]
+        return bool((is_cut if borders is None else is_cut & ~borders).any())
+
+    def of_samples(self, index: Indices) -> "Rows":
+        """The rows of these samples. It serves a cache, which never has `pairs`."""
+        rows = copy.copy(self)
+        rows.starts, rows.ends, rows.counts = (
+            self.starts[index],
+            self.ends[index],
+            self.counts[index],
+        )
+        rows.batch, rows.memo = len(rows.starts), {}
+        rows.real = None if self.real is None else self.real[index]
+        vars(rows).pop("_position_table", None)
+        return rows
+
+    def has_padding_of(self, earlier: "Rows") -> bool:
+        """Whether the tokens before these queries are padding exactly where they were earlier."""
+        if self.real is None and earlier.real is None:
+            return True
+        name = "same padding", id(earlier.real)
+        if name not in self.memo:
+            now, before = (
+                True if rows.real is None else rows.real[:, : self.first_query]
+                for rows in (self, earlier)
+            )
+            self.memo[name] = bool(np.all(now == before))
+        return self.memo[name]
 
     def check_lengths(self, cu_seq_lens: Tensor, borders: Mask | None) -> None:
         """FlashAttention's cumulative lengths are accepted if they repeat what the mask says."""

@@ -43,8 +43,16 @@ def attend(operands: Operands, patterns: LayerPatterns, rows: Rows, packing: Pac
         )
     if rows.may_hide_padding and not patterns.ignores_position:
         raise PatternError(
-            "The 4-D attention_mask hides cached keys, so bsviz cannot tell padding from a window, "
-            "and cannot count the pattern's positions. Give a 2-D attention_mask."
+            "The 4-D attention_mask leaves out early keys, so bsviz cannot tell padding from a "
+            "window, and cannot count the pattern's positions. Give a 2-D attention_mask."
+        )
+    if not (patterns.ignores_position or len(patterns.borders)) and rows.has_unexplained_gaps(
+        borders
+    ):
+        raise PatternError(
+            "The 4-D attention_mask leaves out or separates some tokens, so bsviz cannot count the "
+            "pattern's positions. Give padding as a 2-D attention_mask, and give packed documents "
+            "position_ids that start again."
         )
     if not rows.is_placed and rows.pairs is not None and patterns.heads:
         raise PatternError(
@@ -86,7 +94,8 @@ def _checked_borders(patterns: LayerPatterns, rows: Rows, packing: Packing) -> M
                 "the same way as the model's mask. Use a pattern without documents."
             )
         return None
-    if (rows.restarts(packing.position_ids) & (True if borders is None else ~borders)).any():
+    restarts = rows.restarts(packing.position_ids, with_repeats=False)
+    if (restarts if borders is None else restarts & ~borders).any():
         raise PatternError(
             "position_ids start again inside a row, as for packed sequences, but the model's mask "
             "does not separate them. transformers does so only with use_cache=False and no "
@@ -217,7 +226,7 @@ def _listed_pairs(patterns: LayerPatterns, rows: Rows, borders: Mask | None, hea
     if rows.causal and patterns.causal and (allowed & (keys > queries[:, None])).any():
         raise PatternError(
             "The attention_mask lets tokens see later ones (as for a bidirectional prefix or an "
-            "image), which a causal pattern hides."
+            "image), which a causal pattern hides. For padding, give a 2-D attention_mask."
         )
     query_positions, key_positions = rows.positions(query_rows), rows.positions(key_rows)
     if borders is not None:
