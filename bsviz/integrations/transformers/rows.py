@@ -180,7 +180,7 @@ class Rows:
         """Whether a caller's 4-D mask may hold padding or documents that positions would miss."""
         if self.pairs is None or self._is_described:
             return False
-        pairs = self.pairs.any(1)
+        pairs = self.pairs.max(axis=1)
         attended = pairs.any(1)
         has_later = np.logical_or.accumulate(attended[:, ::-1], axis=1)[:, ::-1]
         has_earlier = attended.cumsum(1) - attended > 0
