@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bsviz.cache import SizedCache
-from bsviz.compute.backends import resolve
+from bsviz.compute.backends import resolve_for_lists
 from bsviz.compute.derivatives import inside_transform
 from bsviz.integrations.transformers.combined import first_row_pattern, rounded_length
 from bsviz.integrations.transformers.operands import Operands
@@ -92,7 +92,8 @@ def replayed(
     capacity = rounded_length(k.shape[2])
     key = owner, q.shape, q.dtype, k.shape[1], v.shape[3], capacity, sinks is None, *settings
     if (graph := _graphs.find(key)) is None:
-        if resolve(operands.backend, q.device, q.dtype, max(q.shape[3], v.shape[3])) != "triton":
+        head_size = max(q.shape[3], v.shape[3])
+        if resolve_for_lists(operands.backend, q.device, q.dtype, head_size) != "triton":
             return None
         graph = _graphs.get(key, lambda: _Graph(operands, capacity))
     return graph.replay(operands, intervals, spans)
