@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from torch import Tensor
 
 from bsviz.compute import checks, repeats
-from bsviz.compute.calls import Call, Inputs
+from bsviz.compute.calls import Inputs, checked_call
 from bsviz.compute.dispatch import run
 from bsviz.compute.runners import Patterns
 from bsviz.errors import PatternError
@@ -102,14 +102,7 @@ def attention(
         checks.require_query_start(q, k)
         _require_length(patterns[0][0], q.shape[2])
     q, scale = checks.positive_scale(q, scale)
-    call = Call(
-        patterns,
-        start,
-        scale,
-        checks.checked_softcap(softcap),
-        checks.checked_backend(backend),
-        checks.checked_flag("return_lse", return_lse),
-    )
+    call = checked_call(patterns, start, scale, softcap, backend, return_lse)
     inputs = Inputs(q, k, v, checks.sinks_per_sample(sinks, q), starts, spans)
     results = run(call, inputs)
     if signature and q is given[0] and k is given[1] and v is given[2]:

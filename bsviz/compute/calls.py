@@ -1,11 +1,11 @@
 """A checked call of `attention` or `selected_attention`, and how it runs on plain tensors."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from bsviz.compute import runners
+from bsviz.compute import checks, runners
 from bsviz.compute.backends import resolve, resolve_for_lists
 from bsviz.compute.runners import AnyRunner, Patterns
 from bsviz.errors import PatternError
@@ -121,6 +121,25 @@ class Call(NamedTuple):
         # A sink is like a key whose value is 0.
         sink_weights = (inputs.sinks[..., None] * LOG2_E - lse).exp2()
         return dq, dk, dv, -(sink_weights * deltas).sum(2)
+
+
+def checked_call(
+    sparsity: Patterns | Selection,
+    query_start: int | None,
+    scale: float | None,
+    softcap: Any,
+    backend: Any,
+    return_lse: Any,
+) -> Call:
+    """Checks the last three arguments. The caller has already checked the others."""
+    return Call(
+        sparsity,
+        query_start,
+        scale,
+        checks.checked_softcap(softcap),
+        checks.checked_backend(backend),
+        checks.checked_flag("return_lse", return_lse),
+    )
 
 
 def _chosen_lists(selection: Selection, inputs: Inputs) -> ChosenLists:

@@ -18,12 +18,8 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 def run(call: Call, inputs: Inputs) -> Tensor | tuple[Tensor, Tensor]:
     """Returns the output, and with `call.return_lse` also the natural log-sum-exp."""
-    sizes = (
-        inputs.q.numel(),
-        inputs.k.numel(),
-        1 if inputs.blocks is None else inputs.blocks.numel(),
-    )
-    if sizes[0] == 0 or sizes[1] == 0 or sizes[2] == 0:
+    has_no_slots = inputs.blocks is not None and inputs.blocks.numel() == 0
+    if inputs.q.numel() == 0 or inputs.k.numel() == 0 or has_no_slots:
         if not is_traced(inputs.q) and not inside_transform():
             call.check(inputs)
         output, lse = _without_pairs(inputs)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from bsviz.compute import checks
-from bsviz.compute.calls import Call, Inputs, Selection
+from bsviz.compute.calls import Inputs, Selection, checked_call
 from bsviz.compute.dispatch import run
 from bsviz.errors import PatternError
 
@@ -45,14 +45,7 @@ def selected_attention(
     if causal and query_start is None:
         checks.require_query_start(q, k)
     q, scale = checks.positive_scale(q, scale)
-    call = Call(
-        selection,
-        start,
-        scale,
-        checks.checked_softcap(softcap),
-        checks.checked_backend(backend),
-        checks.checked_flag("return_lse", return_lse),
-    )
+    call = checked_call(selection, start, scale, softcap, backend, return_lse)
     return run(call, Inputs(q, k, v, checks.sinks_per_sample(sinks, q), starts, None, blocks))
 
 

@@ -13,7 +13,8 @@ from bsviz_kernels.lists.records import Placement
 
 # Scores are computed for this many pairs of a list and a block at a time, to bound the memory.
 _SCORES_AT_A_TIME = 2**24
-# The second, divided by any distance in tokens, is still above the first.
+# A query's own block scores _OWN_SCORE divided by a distance in tokens, which is always more than
+# _LARGEST_SCORE.
 _LARGEST_SCORE, _OWN_SCORE = 1e28, 1e38
 
 
@@ -34,8 +35,8 @@ def top_blocks(
     score: the product of their mean key with the mean of the queries, over all heads that share the
     keys.
 
-    With `causal`, only the first query of each list scores, and only blocks before its own. So no
-    list depends on a token after its first query.
+    With `causal`, the scores use only each list's first query, and only the blocks before that
+    query's block are ranked. So no list depends on a token after its first query.
     """
     checks.check_heads(q, k)
     q, k = checks.in_one_dtype(q, k)

@@ -16,6 +16,7 @@ from bsviz_kernels.operands import aligned
 from bsviz_kernels.options import Options
 from bsviz_kernels.passes import Prepared
 from bsviz_kernels.plan import Pass, Plan
+from bsviz_kernels.reused_kernel import option_types
 
 
 def _prepared(
@@ -24,7 +25,7 @@ def _prepared(
     """The tuned kernels with their schedules, or None if the list kernels have to run."""
     query, key, value = inputs
     if isinstance(plan, Plan):
-        variant = names, *map(type, options)
+        variant = names, option_types(options)
         if variant not in plan.prepared:
             launchers = launchers_for(names, plan.configs, options, query, value)
             plan.used_configs |= {name: each.config for name, each in launchers.items()}

@@ -9,6 +9,7 @@ from bsviz_kernels.hopper.self_test import passes_self_test
 from bsviz_kernels.kernel_launcher import KernelLauncher
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Pass
+from bsviz_kernels.reused_kernel import option_types
 from bsviz_kernels.tuning import Configs
 
 FORWARD: tuple[Pass, ...] = ("forward",)
@@ -22,7 +23,7 @@ def launchers_for(
 ) -> dict[Pass, KernelLauncher]:
     """The launcher of each pass. A Hopper kernel that fails its self-test is replaced."""
     sizes = query.shape[3], value.shape[3]
-    variant = passes, configs, query.dtype, query.device, sizes, *map(type, options)
+    variant = passes, configs, query.dtype, query.device, sizes, option_types(options)
     if variant not in _launchers:
         if is_capturing(query):
             raise RuntimeError("Call attention once with these shapes before capturing a graph.")

@@ -39,7 +39,7 @@ class Plan:
         self.used_configs: dict[Pass, Config] = {}
         self._tiles: dict[tuple[int, int], dict[Tiles, Tiles]] = {}
         self._schedules: dict[tuple[Pass, Config], Schedule] = {}
-        self.nbytes = self._measure()
+        self.nbytes = self._count_bytes()
         """Bytes of host memory. The plan uses no more than this on the device."""
 
     def schedule(self, name: Pass, config: Config | None = None) -> Schedule:
@@ -47,7 +47,7 @@ class Plan:
         config = config or getattr(self.configs, name)
         if (name, config) not in self._schedules:
             self._schedules.setdefault((name, config), self._build(name, config))
-            self.nbytes = self._measure()
+            self.nbytes = self._count_bytes()
         return self._schedules[name, config]
 
     def config_in_use(self, name: Pass) -> Config:
@@ -72,7 +72,7 @@ class Plan:
             }
         return self._tiles[tile_m, tile_n]
 
-    def _measure(self) -> int:
+    def _count_bytes(self) -> int:
         tiles = {each for shape in list(self._tiles.values()) for each in shape.values()}
         schedule_bytes = sum(each.nbytes for each in list(self._schedules.values()))
         return schedule_bytes + sum(each.nbytes for each in tiles | {*self.blocks})

@@ -23,6 +23,10 @@ class Card:
     def has_tma(self) -> bool:
         return self.capability >= 90
 
+    def uses_tensor_cores(self, element_bytes: int) -> bool:
+        """True float32 products, and all products on a T4, run without the tensor cores."""
+        return element_bytes == 2 and self.capability >= 80
+
     @property
     def has_tensor_memory(self) -> bool:
         """True of a B200, but not of the RTX 50 series, whose capability is 120."""
@@ -47,7 +51,7 @@ class Config:
     packed_heads: int = 1
     """How many query heads a task of a portable kernel owns. They read each key tile only once."""
     shares_rows: bool = False
-    """Whether two Hopper consumers divide the products of the same rows, and not the rows."""
+    """Whether both Hopper consumers work on the same 64 keys, one for dK and one for dV."""
     fallback: "Config | None" = None
     """Only a Hopper kernel has this: the portable kernel that runs if the self-test fails."""
 
@@ -82,8 +86,8 @@ _TUNED = {
     (16, 64): Configs(Config(16, 16, 1, 3, 16), *[Config(16, 16, 1, 2, 16)] * 2),
 }
 # Here `warps` is per consumer, and `stages` is the size of the ring of visited tiles. None selects
-# the portable kernel, which is as fast for that pass and shape. So does `tma`, with settings that
-# fit only a card with this much shared memory.
+# the portable kernel, which is as fast for that pass and shape. An entry with `tma` is also a
+# portable kernel, whose settings need a Hopper card's shared memory.
 _WIDE_KEY_GRAD = Config(64, 64, 4, 2, 1, shares_rows=True)
 _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
     (128, 256): (Config(128, 64, 4, 2, 1), Config(128, 32, 8, 3, 1, tma=True), _WIDE_KEY_GRAD),
@@ -147,7 +151,7 @@ def choose(
     """
     value_size = value_size or head_size
     configs = _portable(card, element_bytes, max(head_size, value_size), block_size)
-    if element_bytes == 2 and card.capability >= 80 and max(head_size, value_size) <= 128:
+    if card.uses_tensor_cores(element_bytes) and max(head_size, value_size) <= 128:
         configs = _with_packed_heads(configs, card, alike_heads)
     shape = tile_side(block_size), padded_head_size(head_size)
     portable = portable or not HOPPER_SMALLEST_HEAD <= padded_head_size(value_size) <= shape[1]
@@ -178,9 +182,9 @@ def _with_packed_heads(configs: Configs, card: Card, alike_heads: int) -> Config
 
 def _portable(card: Card, element_bytes: int, head_size: int, block_size: int) -> Configs:
     padded_size = padded_head_size(head_size)
-    # Larger accumulators than these spill out of the registers. True float32 products, and all
-    # products on a T4, run without the tensor cores and need far more registers.
-    on_tensor_cores = element_bytes == 2 and card.capability >= 80
+    # Larger accumulators than these spill out of the registers. Products without the tensor cores
+    # need far more registers.
+    on_tensor_cores = card.uses_tensor_cores(element_bytes)
     largest = (128 if padded_size <= 128 else 64) if on_tensor_cores else 32
     tuned = _TUNED[min(tile_side(block_size), largest), 64 if padded_size <= 64 else 128]
     # How many tiles of its own rows each pass keeps in shared memory. On a card with tensor memory,

@@ -14,6 +14,7 @@ from bsviz.pattern.pattern import layout_of
 from bsviz.pattern.presets.model_plan import fitting_block_size
 from bsviz.pattern.rule import Rule, Unit
 from bsviz.pattern.rules import Chunks, Dense, Global, Window
+from bsviz_kernels.tuning import power_of_two_at_least
 
 _BLOCK_SIZE, _NARROW_BLOCK_SIZE = 128, 64
 _NARROW_RADIUS = 256
@@ -194,7 +195,7 @@ def intersection(pattern: Pattern, length: int, radius: int | None, chunk: int |
 
 def rounded_length(tokens: int) -> int:
     """The kernels build tables for each pattern, so a growing input uses few different lengths."""
-    return max(2 * _BLOCK_SIZE, 1 << (tokens - 1).bit_length())
+    return max(2 * _BLOCK_SIZE, power_of_two_at_least(tokens))
 
 
 @lru_cache(maxsize=32)

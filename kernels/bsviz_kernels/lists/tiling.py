@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from bsviz_kernels.plan import Pass
-from bsviz_kernels.tuning import Card, padded_head_size, power_of_two_at_least, tile_side
+from bsviz_kernels.tuning import Card, ceil_div, padded_head_size, power_of_two_at_least, tile_side
 
 # A visit records which of its query group's lists name it in the bits of one integer.
 _MAX_MERGED_LISTS = 31
@@ -50,7 +50,7 @@ class Tiling:
 
     @property
     def tiles_per_block(self) -> int:
-        return -(-self.block_size // self.tile_n)
+        return ceil_div(self.block_size, self.tile_n)
 
     @property
     def group_tokens(self) -> int:
@@ -58,12 +58,12 @@ class Tiling:
 
     @property
     def tiles_per_group(self) -> int:
-        return -(-self.group_tokens // self.tokens)
+        return ceil_div(self.group_tokens, self.tokens)
 
     @property
     def head_packs(self) -> int:
-        """The tiles that the heads of one list need side by side."""
-        return -(-self.heads_per_list // self.packed_heads)
+        """How many tiles it takes to hold all the heads of one list."""
+        return ceil_div(self.heads_per_list, self.packed_heads)
 
 
 # Equal tilings are one object, so they can be compared by identity, which is quick.
@@ -89,10 +89,6 @@ def most_merged_lists(list_count: int, slots: int) -> int:
     return 1 if list_count == 1 else max(1, min(_MAX_MERGED_LISTS, _MAX_MERGED_SLOTS // slots))
 
 
-def _on_tensor_cores(card: Card, element_bytes: int) -> bool:
-    return element_bytes == 2 and card.capability >= 80
-
-
 def largest_head_size(card: Card) -> int:
     """Above 128, even the smallest tiles of dK and dV need more shared memory than a T4 has."""
     return 256 if card.shared_bytes > _T4_SHARED_BYTES else 128
@@ -100,7 +96,7 @@ def largest_head_size(card: Card) -> int:
 
 def key_tile(card: Card, element_bytes: int, head_size: int, block_size: int) -> int:
     """The keys that one visit reads. `head_size` is the larger of those of keys and values."""
-    widest = 64 if _on_tensor_cores(card, element_bytes) else 32
+    widest = 64 if card.uses_tensor_cores(element_bytes) else 32
     return min(tile_side(block_size), widest if head_size <= 128 else widest // 2)
 
 
@@ -117,7 +113,7 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
     padded_sizes = padded_head_size(problem.head_size), padded_head_size(problem.value_size)
     largest_size = max(padded_sizes)
     tile_n = key_tile(card, problem.element_bytes, largest_size, problem.block_size)
-    on_tensor_cores = _on_tensor_cores(card, problem.element_bytes)
+    on_tensor_cores = card.uses_tensor_cores(problem.element_bytes)
     if on_tensor_cores:
         tallest = 64 if name != "forward" or largest_size > 128 else 128
         tallest = 32 if largest_size > 128 and card.shared_bytes < 2**17 else tallest
@@ -132,7 +128,8 @@ def choose_tiling(problem: Problem, rows: int, name: Pass) -> Tiling:
     if name == "key_grad":
         # This pass gathers its rows from many lists.
         tile_m, merged = min(tallest, 32 if card.shared_bytes > _T4_SHARED_BYTES else 16), 1
-    packed_heads = -(-heads // -(-heads // tile_m))
+    # Heads that do not fit in one tile are spread evenly over the fewest tiles.
+    packed_heads = ceil_div(heads, ceil_div(heads, tile_m))
     tokens = min(tile_m // packed_heads, problem.list_tokens * merged)
     if problem.most_merged_lists is None:
         # A tile must not cross from one row of the pattern into the next.
