@@ -17,6 +17,7 @@ from bsviz.bench.suite.records import Breakdown, Point, Sweep
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern, Stack
 from bsviz.pattern.model import Model
+from bsviz.prediction import cards
 from bsviz.progress import Report, silent
 from bsviz.quality import mistakes
 from bsviz.quality.faulty import Fault
@@ -158,7 +159,7 @@ class Subject:
     @property
     def operations_per_byte(self) -> float:
         """The recorded card's arithmetic ceiling, divided by its memory ceiling."""
-        found = recording.shipped().breakdown
-        assert found
+        # The Kernel page's roofline shows the same ceilings.
+        found = cards.load("h200").measurements
         self.sources.append(f"A recording of the card's ceilings: {found.stamp}.")
         return 1000 * found.ceilings.tflops / found.ceilings.gigabytes_a_second

@@ -4,12 +4,14 @@ import pytest
 
 from bsviz import Pattern, preset, preset_stack
 from bsviz.bench.suite import recording
+from bsviz.charts import roofline
 from bsviz.charts.chart import Chart
 from bsviz.course import library
 from bsviz.course.facts import FACTS
 from bsviz.course.placeholders import PLACEHOLDER, names_in
 from bsviz.course.present import mark, present
 from bsviz.course.subject import Subject
+from bsviz.prediction import cards
 from bsviz.quality import training
 
 COURSE = library.course()
@@ -62,6 +64,11 @@ def test_the_answers_that_are_given_in_words_are_true_of_their_models():
     assert 1 < value("model_cache_share", "deepseek-v3.2") < 1.3
     # Each 2-byte number takes a multiplication and an addition for each query head that shares it.
     assert value("model_operations_per_byte", "gpt-oss-120b") == 64 / 8
+
+
+def test_the_lesson_and_the_roofline_agree_on_the_card_s_operations_per_byte():
+    in_lesson = FACTS["recorded_operations_per_byte"].value(Subject(preset("dense")))
+    assert in_lesson == roofline.ridge(cards.load("h200").measurements.ceilings)
 
 
 def test_the_recorded_speedup_is_for_the_pattern_beside_it():
