@@ -14,7 +14,8 @@ from bsviz.prediction.sweeps import PredictedPoint
 def terms(found: Prediction) -> Chart:
     """Each term's bar starts where the one before it ends, so that they add up to the total."""
     parts = {TERMS[term]: ms for term, ms in found.terms_ms.items()}
-    times = parts | {"Predicted time": found.predicted_ms}
+    # The figures beside this chart are in milliseconds, and its bars are often in microseconds.
+    times = parts | {f"Total: {wording.milliseconds(found.predicted_ms)}": found.predicted_ms}
     texts = [wording.device_time(ms) for ms in times.values()]
     unit, scale = ("µs", 1000) if found.predicted_ms < 1 else ("ms", 1)
     lengths = {name: scale * ms for name, ms in times.items()}
