@@ -4,6 +4,7 @@ import math
 
 from bsviz import wording
 from bsviz.analysis.work.counts import work
+from bsviz.bench import traffic
 from bsviz.bench.calibration.cases import DTYPES
 from bsviz.bench.calibration.records import Sample
 from bsviz.bench.records import Workload
@@ -61,6 +62,12 @@ def refusal(pattern: Pattern, workload: Workload, card: str) -> NoPrediction | N
     if _kernel_index(pattern, workload, calibration) is None:
         cause = "With these shared key heads" if workload.group > 1 else "In this version of bsviz"
         return NoPrediction(f"{cause}, another kernel runs than the one that was calibrated.")
+    needed = traffic.tensor_bytes(pattern.seq_len, workload)
+    if needed > (memory := calibration.measurements.memory_bytes):
+        return NoPrediction(
+            f"Q, K, V and the output take {wording.byte_size(needed)}, and the card has "
+            f"{wording.byte_size(memory)} of memory. Use a smaller batch, or fewer heads or tokens."
+        )
     return None
 
 

@@ -46,7 +46,7 @@ class Calibration:
             measured.ceilings,
         )
         numbers = [number for record in records for number in astuple(record)]
-        numbers += [measured.l2_bytes, measured.card.multiprocessors]
+        numbers += [measured.l2_bytes, measured.memory_bytes, measured.card.multiprocessors]
         numbers += [len(measured.sparse), len(measured.dense)]
         if min(numbers) <= 0:
             raise ValueError("its constants and sizes must be positive")

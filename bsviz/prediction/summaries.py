@@ -7,7 +7,7 @@ from bsviz.prediction.records import Accuracy, Prediction
 TOO_CLOSE = "Too close to call"
 _EXTRAPOLATED = (
     "The sparse or the dense time is over twice the longest that the calibration measured, so the "
-    "error can be larger. The model does not check that the tensors fit in the card's memory."
+    "error can be larger."
 )
 _WITHIN_ERROR = "The sparse and the dense time differ by less than the model's error."
 _DEVICE_TIME = (

@@ -12,7 +12,7 @@ from bsviz.pattern.pattern import layout_of
 from bsviz.prediction import cards, fitting
 from bsviz.prediction.demand import Demand, demand
 from bsviz.prediction.model import Constants, terms_us
-from bsviz.prediction.predict import most_tiles, predict
+from bsviz.prediction.predict import most_tiles, predict, refusal
 from bsviz.prediction.records import NoPrediction
 from bsviz_kernels import tuning
 from bsviz_kernels.plan import Plan
@@ -129,6 +129,13 @@ def test_outside_the_calibrated_shapes_there_is_no_number(block_size, changes, c
     flags = [f"--{k.replace('_', '-')}" + f"={v}" * (v is not True) for k, v in changes.items()]
     assert main(["predict", "bigbird", f"--block-size={block_size}", "--json", *flags]) == 2
     assert capsys.readouterr() == ("", f"bsviz: No prediction. {found.reason}\n")
+
+
+def test_tensors_that_do_not_fit_on_the_card_get_no_number():
+    # Each sample takes 4 tensors × 64 heads × 65,536 tokens × 256 bytes, which is 4 GiB.
+    pattern = make(65_536, 128, window(0))
+    assert refusal(pattern, Workload(34, 64, 128), "h200") is None
+    assert "take 140.0 GiB" in predict(pattern, Workload(35, 64, 128), "h200").reason
 
 
 def test_a_kernel_that_packs_shared_heads_is_not_taken_for_the_calibrated_one():

@@ -138,6 +138,7 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
     for done, (case, contenders) in enumerate(dense_cases):
         report(0.9 + 0.1 * done / len(dense_cases), "Timing dense attention")
         dense.append(Sample(case, _fastest_ms(contenders, device)))
-    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    properties = torch.cuda.get_device_properties(device)
+    sizes = properties.L2_cache_size, properties.total_memory
     peak = ceilings(cases.DTYPES[0])
-    return Measurements(stamp(), card, l2_bytes, peak, kernels, sparse, dense)
+    return Measurements(stamp(), card, *sizes, peak, kernels, sparse, dense)

@@ -63,6 +63,7 @@ class Measurements:
     stamp: Stamp
     card: Card
     l2_bytes: int
+    memory_bytes: int
     ceilings: Ceilings
     kernels: list[Kernel]
     sparse: list[Sample]
