@@ -1,3 +1,4 @@
+import io
 import json
 import socket
 import subprocess
@@ -109,3 +110,10 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_the_output_is_utf_8_in_any_locale(monkeypatch):
+    written = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written, encoding="ascii"))
+    assert main(["predict", "bigbird"]) == 0
+    assert "µs" in written.getvalue().decode("utf-8")
