@@ -14,7 +14,7 @@ from bsviz import wording
 from bsviz.bench import baselines
 from bsviz.bench.checker import FormulaChecker
 from bsviz.bench.kernel_records import DecodingStep, StepTime
-from bsviz.bench.machine import MAX_CPU_TENSOR_BYTES, best_device, device_name, seeded_tensors
+from bsviz.bench.machine import best_device, device_name, most_tensor_bytes, seeded_tensors
 from bsviz.bench.records import MISMATCH, Workload
 from bsviz.bench.timing import Call, Contender, measure_together, warm_up
 from bsviz.compute import backends, calls
@@ -30,8 +30,6 @@ from bsviz_kernels.tuning import tile_side
 _QUICK_INTERPRETER_STEPS, _MOST_INTERPRETER_STEPS = 300, 10_000
 # Reading this many times the size of the L2 cache leaves none of the keys in it.
 _EVICTING_FACTOR = 4
-# Keys and values, the reference's copies and those of a baseline are in memory at the same time.
-_TENSORS_ALIVE = 16
 _UNTIMED = "the interpreter's time says nothing about a GPU"
 
 
@@ -41,9 +39,7 @@ def _checker(workload: Workload, inputs: list[Tensor], allowed: Tensor) -> Formu
 
 
 def _inputs(workload: Workload, keys: int, device: torch.device) -> list[Tensor]:
-    size, limit = workload.tensor_bytes(keys) // workload.group, MAX_CPU_TENSOR_BYTES
-    if device.type == "cuda":
-        limit = torch.cuda.get_device_properties(device).total_memory // _TENSORS_ALIVE
+    size, limit = workload.tensor_bytes(keys) // workload.group, most_tensor_bytes(device)
     if size > limit:
         raise PatternError(
             f"The keys would take {wording.byte_size(size)}, and the limit on this machine is "

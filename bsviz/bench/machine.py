@@ -97,12 +97,17 @@ def _interpreter_steps(pattern: Pattern, workload: Workload) -> int:
     return (tiles + pattern.seq_len // side + 1) * workload.batch * workload.heads * passes
 
 
+def most_tensor_bytes(device: torch.device) -> int:
+    """The largest input that a run on this device may allocate."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory // _TENSORS_ALIVE
+    return MAX_CPU_TENSOR_BYTES
+
+
 def random_tensors(pattern: Pattern, workload: Workload, device: torch.device) -> list[Tensor]:
     """Gives `seeded_tensors` for the pattern's length, or refuses if they are too large."""
     shape = (workload.batch, workload.heads, pattern.seq_len, workload.head_size)
-    size, limit = workload.tensor_bytes(pattern.seq_len), MAX_CPU_TENSOR_BYTES
-    if device.type == "cuda":
-        limit = torch.cuda.get_device_properties(device).total_memory // _TENSORS_ALIVE
+    size, limit = workload.tensor_bytes(pattern.seq_len), most_tensor_bytes(device)
     if size > limit:
         raise PatternError(
             f"Each tensor of {list(shape)} would take {size / 2**30:,.1f} GiB, and the limit on "

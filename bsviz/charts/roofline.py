@@ -22,11 +22,6 @@ class Dot(NamedTuple):
         return self.operations / self.ms / 1e9
 
 
-def ridge(ceilings: Ceilings) -> float:
-    """The operations per byte from which arithmetic is the limit, and no longer memory."""
-    return 1000 * ceilings.tflops / ceilings.gigabytes_a_second
-
-
 def roof(ceilings: Ceilings, intensity: float) -> float:
     """The most TFLOP/s at this many operations per byte."""
     return min(ceilings.tflops, intensity * ceilings.gigabytes_a_second / 1000)
@@ -41,7 +36,7 @@ def _log_axis(low: float, high: float) -> dict[str, object]:
 
 def roofline(dots: dict[str, Dot], ceilings: Ceilings, is_measured: bool) -> Chart:
     """The first dot is the pattern's. Dots that were not measured are hollow."""
-    corner = ridge(ceilings)
+    corner = ceilings.ridge
     intensities = [corner, *(dot.intensity for dot in dots.values())]
     xs = [min(intensities) / 8, corner, max(intensities) * 8]
     ys = [roof(ceilings, x) for x in xs]

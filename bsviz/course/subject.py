@@ -162,4 +162,4 @@ class Subject:
         # The Kernel page's roofline shows the same ceilings.
         found = cards.load("h200").measurements
         self.sources.append(f"A recording of the card's ceilings: {found.stamp}.")
-        return 1000 * found.ceilings.tflops / found.ceilings.gigabytes_a_second
+        return found.ceilings.ridge

@@ -17,13 +17,14 @@ from bsviz.progress import Report, silent
 from bsviz_kernels.tuning import tile_side
 
 _MOST_TILES = 2**24
-_SMALLEST_TILE_SIDE = 64
+# Blocks of 128 or more can run in tiles as small as this.
+_LARGE_BLOCK_TILE_SIDE = 64
 _EXTRAPOLATION_FACTOR = 2
 
 
 def most_tiles(pattern: Pattern, active_blocks: int) -> int:
     """An upper bound on one head's tiles, and so on the work of scheduling them."""
-    side = min(tile_side(pattern.block_size), _SMALLEST_TILE_SIDE)
+    side = min(tile_side(pattern.block_size), _LARGE_BLOCK_TILE_SIDE)
     spanned = math.ceil(pattern.block_size / side) + (pattern.block_size % side > 0)
     return active_blocks * spanned**2
 

@@ -4,7 +4,6 @@ import pytest
 
 from bsviz import Pattern, preset, preset_stack
 from bsviz.bench.suite import recording
-from bsviz.charts import roofline
 from bsviz.charts.chart import Chart
 from bsviz.course import library
 from bsviz.course.facts import FACTS
@@ -68,7 +67,7 @@ def test_the_answers_that_are_given_in_words_are_true_of_their_models():
 
 def test_the_lesson_and_the_roofline_agree_on_the_card_s_operations_per_byte():
     in_lesson = FACTS["recorded_operations_per_byte"].value(Subject(preset("dense")))
-    assert in_lesson == roofline.ridge(cards.load("h200").measurements.ceilings)
+    assert in_lesson == cards.load("h200").measurements.ceilings.ridge
 
 
 def test_the_recorded_speedup_is_for_the_pattern_beside_it():

@@ -100,6 +100,11 @@ class Ceilings:
     gigabytes_a_second: float
     """The bandwidth of one large copy, counting both the bytes read and the bytes written."""
 
+    @property
+    def ridge(self) -> float:
+        """The operations per byte above which arithmetic is the limit, and no longer memory."""
+        return 1000 * self.tflops / self.gigabytes_a_second
+
 
 @dataclass(frozen=True)
 class Breakdown:

@@ -196,8 +196,8 @@ class EvictingLayer(DynamicLayer):
         self, slots: _Slots, patterns: LayerPatterns, rows: Rows, heads: int
     ) -> list[KeyLists]:
         # With a window and sinks, the new token attends exactly the keys that were kept for it.
-        is_tidy = self._complete_from == slots.length - 1
-        if is_tidy and patterns.never_returns and rows.real is None:
+        has_just_dropped = self._complete_from == slots.length - 1
+        if has_just_dropped and patterns.never_returns and rows.real is None:
             return [KeyLists.of(slots.tokens != _FREE)]
         return slots.key_lists(patterns, rows, heads)
 

@@ -135,17 +135,13 @@ def label_several(
     label(next(iter(found.values())))
 
 
-def show_refusal(found: NoPrediction) -> None:
-    st.markdown(f"**No prediction.** {widgets.plain(found.reason)}")
-
-
 def show(
     pattern: Pattern, workload: Workload, card: str, measured: Measured | None
 ) -> Prediction | None:
     """`measured` is for the same pattern and workload. It is compared only on the same card."""
     found = of(pattern, workload, card)
     if isinstance(found, NoPrediction):
-        show_refusal(found)
+        st.markdown(f"**No prediction.** {widgets.plain(found.reason)}")
         return None
     numbers = {
         "Predicted time": wording.milliseconds(found.predicted_ms),

@@ -56,7 +56,7 @@ def _roofline(
     if not (own := dots.get("This pattern")):
         return
     widgets.plot(roofline.roofline(dots, ceilings, is_measured), "roofline")
-    limit = "memory" if own.intensity < roofline.ridge(ceilings) else "arithmetic"
+    limit = "memory" if own.intensity < ceilings.ridge else "arithmetic"
     st.caption(
         "A *roofline* shows the highest speed that a card allows. This pattern does "
         f"{own.intensity:,.1f} operations per byte, so its ceiling is the card's **{limit}**. {note}"
