@@ -10,11 +10,13 @@ from bsviz.bench.suite.loops import tables as loop_tables
 from bsviz.bench.suite.records import (
     DENSE,
     FA4,
+    FUSED,
     Ceilings,
     Loops,
     Point,
     Stamp,
     Suite,
+    best_gain_over_faster_peer,
     gain_over_faster_peer,
 )
 
@@ -31,13 +33,19 @@ def span(gains: list[float | None]) -> str:
     return f"{wording.ratio(min(known))} to {wording.ratio(max(known))}"
 
 
-def losses(points: list[Point], passes: str) -> list[str]:
-    lost = [
-        f"{point.series} ({wording.ratio(gain)})"
-        for point in points
-        if (gain := point.gain_over_faster_peer) and gain < 1
-    ]
+def losses(gains: dict[str, float | None], passes: str) -> list[str]:
+    lost = [f"{case} ({wording.ratio(gain)})" for case, gain in gains.items() if gain and gain < 1]
     return [f"{passes}, bsviz is **slower** than that on {'; '.join(lost)}"] if lost else []
+
+
+def fused_results(points: list[Point]) -> list[str]:
+    if not any(FUSED in point.timings for point in points):
+        return []
+    mean = tables.mean_gain(best_gain_over_faster_peer(points))
+    return [
+        f"with backward and `deterministic=False`, **{mean}**",
+        *losses({each.series: each.best_gain_over_faster_peer for each in points}, "even then"),
+    ]
 
 
 def headline(suite: Suite) -> str:
@@ -55,8 +63,11 @@ def headline(suite: Suite) -> str:
     results = [
         f"over {peer}, **{forward}** forward (geometric mean; "
         f"{span([point.gain_over_faster_peer for point in cases])}) and **{both}** with backward",
-        *losses(cases, "forward"),
-        *losses(with_backward, "with backward"),
+        *losses({each.series: each.gain_over_faster_peer for each in cases}, "forward"),
+        *losses(
+            {each.series: each.gain_over_faster_peer for each in with_backward}, "with backward"
+        ),
+        *fused_results(with_backward),
         f"over the fastest dense attention, {span([point.speedup(DENSE) for point in cases])} forward",
     ]
     listed = ";\n".join(f"- {result}" for result in results)

@@ -9,10 +9,12 @@ from bsviz.bench.suite import recording, tables
 from bsviz.bench.suite.cases import BREAKDOWN, SWEEPS
 from bsviz.bench.suite.loops import tables as loop_tables
 from bsviz.bench.suite.records import (
+    FUSED,
     OURS,
     Point,
     Recording,
     Timed,
+    best_gain_over_faster_peer,
     gain_over_faster_peer,
     gain_over_flex,
 )
@@ -65,7 +67,7 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
         _print_text(new, points)
     checked: list[Timed] = [*points]
     checked += [point for part in (new.suite, new.loops) if part for point in part.points]
-    return all(point.not_measured.get(OURS) != MISMATCH for point in checked)
+    return all(p.not_measured.get(ours) != MISMATCH for p in checked for ours in (OURS, FUSED))
 
 
 def _print_json(found: Recording) -> None:
@@ -75,6 +77,8 @@ def _print_json(found: Recording) -> None:
             points = getattr(suite, passes)
             fields["suite"][f"{passes}_gain_over_flex"] = gain_over_flex(points)
             fields["suite"][f"{passes}_gain_over_faster_peer"] = gain_over_faster_peer(points)
+        best = best_gain_over_faster_peer(suite.forward_and_backward)
+        fields["suite"]["forward_and_backward_best_gain_over_faster_peer"] = best
     if loops := found.loops:
         for listed, point in zip(fields["loops"]["points"], loops.points, strict=True):
             listed["bandwidth_share"] = loops.bandwidth_share(point)

@@ -21,6 +21,7 @@ class _Keywords(TypedDict, total=False):
     spans: Tensor | None
     sinks: Tensor | None
     softcap: float | None
+    deterministic: bool
 
 
 @overload
@@ -64,6 +65,7 @@ def attention(
     sinks: Tensor | None = None,
     softcap: float | None = None,
     return_lse: bool = False,
+    deterministic: bool = True,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """Softmax attention over the pairs that `p` allows; differentiable in q, k, v and `sinks`.
 
@@ -82,10 +84,12 @@ def attention(
     sinks: [heads] logits. Each joins its head's softmax denominator, and has no value.
     softcap: turns a scaled score s into `softcap * tanh(s / softcap)`.
     return_lse: also returns the natural log of each denominator, float32 [batch, heads, queries].
+    deterministic: False allows a faster backward pass, in which q's gradient is not bitwise
+        repeatable. `torch.use_deterministic_algorithms(True)` overrules it.
     """
     signature, given = None, (q, k, v)
     if query_start is spans is sinks is softcap is None and return_lse is False:
-        signature = repeats.signature(q, k, v, p, scale, backend)
+        signature = repeats.signature(q, k, v, p, scale, backend, deterministic)
         if signature and (output := repeats.run_again(signature, q, k, v)) is not None:
             return output
 
@@ -102,7 +106,7 @@ def attention(
         checks.require_query_start(q, k)
         _require_length(patterns[0][0], q.shape[2])
     q, scale = checks.positive_scale(q, scale)
-    call = checked_call(patterns, start, scale, softcap, backend, return_lse)
+    call = checked_call(patterns, start, scale, softcap, backend, return_lse, deterministic)
     inputs = Inputs(q, k, v, checks.sinks_per_sample(sinks, q), starts, spans)
     results = run(call, inputs)
     if signature and q is given[0] and k is given[1] and v is given[2]:

@@ -49,6 +49,7 @@ class Call(NamedTuple):
     softcap: float | None
     backend: str
     return_lse: bool
+    deterministic: bool = True
 
     def _needs_lists(self, inputs: Inputs) -> bool:
         """Even an int `query_start` needs the list kernels, since only they skip unused keys."""
@@ -115,6 +116,8 @@ class Call(NamedTuple):
             (grads[1] * LOG2_E).where(lse.isfinite(), 0).contiguous() if self.return_lse else None
         )
         runner, options = runner or self.runner(inputs), self.options(inputs, lse_grad)
+        if not self.deterministic and not torch.are_deterministic_algorithms_enabled():
+            options = options._replace(any_order=True)
         dq, dk, dv, deltas = runner.backward(options, *inputs[:3], output, lse, grads[0])
         if inputs.sinks is None:
             return dq, dk, dv
@@ -130,8 +133,9 @@ def checked_call(
     softcap: Any,
     backend: Any,
     return_lse: Any,
+    deterministic: Any,
 ) -> Call:
-    """Checks the last three arguments. The caller has already checked the others."""
+    """Checks the last four arguments. The caller has already checked the others."""
     return Call(
         sparsity,
         query_start,
@@ -139,6 +143,7 @@ def checked_call(
         checks.checked_softcap(softcap),
         checks.checked_backend(backend),
         checks.checked_flag("return_lse", return_lse),
+        checks.checked_flag("deterministic", deterministic),
     )
 
 

@@ -23,10 +23,13 @@ _INPUTS = (
     "Tensor q, Tensor k, Tensor v, "
     "Tensor? sinks, Tensor? query_starts, Tensor? spans, Tensor? blocks"
 )
-_SETTINGS = "SymInt? query_start, float? scale, float? softcap, str backend, bool return_lse"
+_SETTINGS = (
+    "SymInt? query_start, float? scale, float? softcap, str backend, bool return_lse, "
+    "bool deterministic=True"
+)
 _RESULTS = "Tensor output, Tensor lse, Tensor output_grad, Tensor lse_grad"
 _RESULT_COUNT = _RESULTS.count("Tensor")
-_INPUT_COUNT, _SETTING_COUNT = len(Inputs._fields), len(Call._fields) - 1
+_INPUT_COUNT = len(Inputs._fields)
 
 # torch.compile runs this method while it traces, instead of tracing it.
 torch.compiler.assume_constant_result(Pattern._keep_for_traced_code)
@@ -50,8 +53,10 @@ def _define(name: str, sparsity_schema: str, read_sparsity: Callable[..., Any]) 
     """Defines an operator and its backward pass. `read_sparsity` builds `Call.sparsity`."""
 
     def parsed(arguments: tuple[Any, ...]) -> tuple[Call, Inputs]:
-        sparsity = read_sparsity(*arguments[_INPUT_COUNT:-_SETTING_COUNT])
-        return Call(sparsity, *arguments[-_SETTING_COUNT:]), Inputs(*arguments[:_INPUT_COUNT])
+        # PyTorch leaves out a last argument that has its default, so they are counted from the first.
+        first_setting = _INPUT_COUNT + len(sparsity_schema.split(","))
+        sparsity = read_sparsity(*arguments[_INPUT_COUNT:first_setting])
+        return Call(sparsity, *arguments[first_setting:]), Inputs(*arguments[:_INPUT_COUNT])
 
     @in_compiled_code()
     def forward(*arguments: Any) -> tuple[Tensor, Tensor]:

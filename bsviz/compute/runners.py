@@ -19,7 +19,7 @@ from bsviz.compute.protocol import Backend
 from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
 from bsviz.pattern.pattern import layout_of
-from bsviz_kernels import tuning
+from bsviz_kernels import tile_choice, tuning
 from bsviz_kernels.lists import records
 from bsviz_kernels.lists.records import ChosenLists, ListPlan, PatternLists, Placement
 from bsviz_kernels.lists.tiling import key_tile
@@ -49,6 +49,15 @@ class Runner(Generic[PlanT]):
     def backward(self, options: Options, *tensors: Tensor) -> tuple[Tensor, ...]:
         """Takes q, k, v, the results of `forward` and the output's gradient. See `Backend`."""
         return self._run(self.backend.backward, options, *tensors[:3], tensors[3:5], tensors[5])
+
+    def bound_forward(self, options: Options, *inputs: Tensor) -> Callable[..., Tensor] | None:
+        """See `launch.bound_forward`. Only the Triton back end has one."""
+        if self.name != "triton" or not isinstance(self.plan, Plan):
+            return None
+        bound: Callable[..., Tensor] | None = self._run(
+            _kernels(self.name).bound_forward, options, *inputs
+        )
+        return bound
 
     def _run(self, function: Callable[..., Any], options: Options, q: Tensor, *others: Any) -> Any:
         context: AbstractContextManager[Any]
@@ -177,8 +186,9 @@ def build_runner(
     group = heads // key_heads
     is_alike = all(each is blocks[at - at % group] for at, each in enumerate(blocks))
     settings = portable_only(), value_size, group if is_alike else 1
-    configs = tuning.choose(card, element_bytes, head_size, block_size, *settings)
-    plan = Plan(blocks, batch, key_heads, card, configs, per_sample)
+    shapes = tile_choice.Shapes(card, element_bytes, head_size, block_size, *settings)
+    choice = tile_choice.for_blocks(shapes, blocks, 1 if per_sample else batch)
+    plan = Plan(blocks, batch, key_heads, card, choice.configs, per_sample, choice.fused)
     # Build the schedule now, so that an oversized pattern is refused before any launch.
     plan.schedule("forward")
     return Runner(backend, _kernels(backend), plan)

@@ -25,6 +25,7 @@ def selected_attention(
     sinks: Tensor | None = None,
     softcap: float | None = None,
     return_lse: bool = False,
+    deterministic: bool = True,
 ) -> Any:
     """Softmax attention over the key blocks that `blocks` lists for each group of queries.
 
@@ -45,7 +46,7 @@ def selected_attention(
     if causal and query_start is None:
         checks.require_query_start(q, k)
     q, scale = checks.positive_scale(q, scale)
-    call = checked_call(selection, start, scale, softcap, backend, return_lse)
+    call = checked_call(selection, start, scale, softcap, backend, return_lse, deterministic)
     return run(call, Inputs(q, k, v, checks.sinks_per_sample(sinks, q), starts, None, blocks))
 
 

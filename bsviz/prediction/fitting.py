@@ -58,7 +58,7 @@ def _fit_kernel(kernel: Kernel, card: Measurements) -> tuple[Constants, list[flo
     cases: list[tuple[Sample, Predictor[Constants]]] = []
     for sample in card.sparse:
         case = sample.case
-        if kernel.has_shape(case.spec["block_size"], case.workload):
+        if sample.shape == kernel.shape:
             asked = demand(case.pattern, case.workload, card.card, config)
             cases.append((sample, partial(total_us, asked)))
     tile_us = 2 * _peak_tile_us(config.tile_m * config.tile_n, kernel.head_size, card)

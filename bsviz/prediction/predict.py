@@ -6,13 +6,13 @@ from bsviz import wording
 from bsviz.analysis.work.counts import work
 from bsviz.bench import traffic
 from bsviz.bench.calibration.cases import DTYPES
-from bsviz.bench.calibration.records import Sample
+from bsviz.bench.calibration.records import Measurements, Sample, forward_side
 from bsviz.bench.records import Workload
 from bsviz.compute.execution import Execution
 from bsviz.pattern import Pattern
 from bsviz.prediction import cards, dense, model
 from bsviz.prediction.demand import demand
-from bsviz.prediction.records import Calibration, NoPrediction, Prediction
+from bsviz.prediction.records import NoPrediction, Prediction
 from bsviz.progress import Report, silent
 from bsviz_kernels.tuning import tile_side
 
@@ -27,12 +27,6 @@ def most_tiles(pattern: Pattern, active_blocks: int) -> int:
     side = min(tile_side(pattern.block_size), _LARGE_BLOCK_TILE_SIDE)
     spanned = math.ceil(pattern.block_size / side) + (pattern.block_size % side > 0)
     return active_blocks * spanned**2
-
-
-def _kernel_index(pattern: Pattern, workload: Workload, calibration: Calibration) -> int | None:
-    measured = calibration.measurements
-    runs = [each.runs(pattern.block_size, workload, measured.card) for each in measured.kernels]
-    return runs.index(True) if any(runs) else None
 
 
 def _listed(values: set[int]) -> str:
@@ -55,14 +49,6 @@ def refusal(pattern: Pattern, workload: Workload, card: str) -> NoPrediction | N
         return NoPrediction(
             f"Only head sizes {_listed(sizes)} are calibrated, not {workload.head_size}."
         )
-    if not any(each.has_shape(pattern.block_size, workload) for each in kernels):
-        return NoPrediction(
-            f"Blocks of {pattern.block_size} run in tiles of {tile_side(pattern.block_size)}, and only "
-            f"tiles of {_listed({each.tile_side for each in kernels})} are calibrated."
-        )
-    if _kernel_index(pattern, workload, calibration) is None:
-        cause = "With these shared key heads" if workload.group > 1 else "In this version of bsviz"
-        return NoPrediction(f"{cause}, another kernel runs than the one that was calibrated.")
     needed = traffic.tensor_bytes(pattern.seq_len, workload)
     if needed > (memory := calibration.measurements.memory_bytes):
         return NoPrediction(
@@ -70,6 +56,18 @@ def refusal(pattern: Pattern, workload: Workload, card: str) -> NoPrediction | N
             f"{wording.byte_size(memory)} of memory. Use a smaller batch, or fewer heads or tokens."
         )
     return None
+
+
+def _kernel_index(side: int, workload: Workload, measured: Measurements) -> int | NoPrediction:
+    if side not in (sides := {each.tile_side for each in measured.kernels}):
+        return NoPrediction(
+            f"This pattern runs in tiles of {side}, and only tiles of {_listed(sides)} are calibrated."
+        )
+    for at, kernel in enumerate(measured.kernels):
+        if kernel.runs(side, workload, measured.card):
+            return at
+    cause = "With these shared key heads" if workload.group > 1 else "In this version of bsviz"
+    return NoPrediction(f"{cause}, another kernel runs than the one that was calibrated.")
 
 
 def _is_beyond(ms: float, samples: list[Sample]) -> bool:
@@ -87,8 +85,10 @@ def predict(
         return NoPrediction(
             f"The model takes up to about {_MOST_TILES:,} tiles per head, and this pattern has more."
         )
-    measured, at = calibration.measurements, _kernel_index(pattern, workload, calibration)
-    assert at is not None
+    measured = calibration.measurements
+    at = _kernel_index(forward_side(pattern, workload, measured.card), workload, measured)
+    if isinstance(at, NoPrediction):
+        return at
     config = measured.kernels[at].config
     asked = demand(pattern, workload, measured.card, config)
     terms = model.terms_us(asked, calibration.constants[at], measured)

@@ -13,7 +13,7 @@ from bsviz.pattern import Pattern
 from bsviz.pattern.pattern import layout_of
 from bsviz.progress import Report, silent
 from bsviz.replay import switches
-from bsviz_kernels import tuning
+from bsviz_kernels import tile_choice, tuning
 from bsviz_kernels.schedule import Schedule, TaskField, build_schedule
 from bsviz_kernels.tiles import TooManyTilesError, retile
 
@@ -94,12 +94,16 @@ def timeline(
     pattern: Pattern, on_h200: bool, heads: int, head_size: int, report: Report = silent
 ) -> Timeline:
     """The toy GPU has the H200's tiles, but few multiprocessors, and one worker on each."""
-    config = tuning.choose(H200, _ELEMENT_BYTES, head_size, pattern.block_size).forward
-    tile = config.tile_m, config.tile_n
+    shapes = tile_choice.Shapes(H200, _ELEMENT_BYTES, head_size, pattern.block_size)
     report(0, "Building the kernel's schedule")
-    require_drawable(pattern, heads, config)
+    # The first check avoids laying out a pattern that is far too large.
+    require_drawable(pattern, heads, shapes.configs(pattern.block_size).forward)
     try:
-        tiles = retile(layout_of(pattern).tiles(), *tile)
+        blocks = layout_of(pattern).tiles()
+        config = tile_choice.for_blocks(shapes, [blocks], heads).configs.forward
+        require_drawable(pattern, heads, config)
+        tile = config.tile_m, config.tile_n
+        tiles = retile(blocks, *tile)
     except TooManyTilesError as error:
         raise PatternError(str(error)) from None
     multiprocessors = H200.multiprocessors if on_h200 else TOY_MULTIPROCESSORS

@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from bsviz_kernels import tiles, tuning
+from bsviz_kernels import tile_choice, tiles, tuning
 from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured, require_room, upload
 from bsviz_kernels.lists.cleaning import clean
 from bsviz_kernels.lists.columns import Entries, column_schedule
@@ -31,7 +31,7 @@ from bsviz_kernels.tables import (
     VISIT_TARGET,
     write_task,
 )
-from bsviz_kernels.tuning import Card, Config, Configs, ceil_div
+from bsviz_kernels.tuning import Card, Config, ceil_div
 
 FULL = tl.constexpr(tiles.FULL)
 WIDTH = tl.constexpr(32)
@@ -48,10 +48,15 @@ def applies(plan: ListPlan, query: Tensor, key: Tensor) -> bool:
     return same_tokens and tokens == key.shape[2] and side % _SMALLEST_SIDE == 0
 
 
-def configs(plan: ListPlan, lists: ChosenLists, query: Tensor, value: Tensor) -> Configs:
-    side = math.gcd(lists.block_size, lists.query_block)
-    sizes = query.shape[3], value.shape[3]
-    return tuning.choose(plan.card, plan.element_bytes, sizes[0], side, plan.portable, sizes[1])
+def choice(plan: ListPlan, lists: ChosenLists, query: Tensor, value: Tensor) -> tile_choice.Choice:
+    """The host does not know the blocks, so the tiles suit the block size, and all slots count."""
+    side = tuning.tile_side(math.gcd(lists.block_size, lists.query_block))
+    batch, heads, tokens, head_size = query.shape
+    sizes = head_size, side, plan.portable, value.shape[3]
+    rows = batch * heads * ceil_div(tokens, side)
+    tiles_per_row = ceil_div(min(lists.blocks.shape[3] * lists.block_size, tokens), side)
+    shapes = tile_choice.Shapes(plan.card, plan.element_bytes, *sizes)
+    return tile_choice.for_work(shapes, {side: (rows * tiles_per_row, rows)})
 
 
 @dataclass(frozen=True)

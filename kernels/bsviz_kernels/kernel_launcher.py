@@ -1,13 +1,12 @@
 """Launches the kernel of one pass, and merges the rows that its schedule split."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from bsviz_kernels.device_schedule import DeviceSchedule, keep_if_captured
-from bsviz_kernels.operands import Role, by_pointer
+from bsviz_kernels.operands import Converter, Role, by_pointer, strides_of
 from bsviz_kernels.options import Options
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.portable import bindings as portable_bindings
@@ -47,8 +46,8 @@ class Bindings(Protocol):
 
     def kernel(self, name: Pass, config: Config) -> Any: ...
 
-    def operand(self, config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
-        """A function that converts a [batch, heads, tokens, head size] tensor to an argument."""
+    def operand(self, config: Config, role: Role, head_size: int) -> Converter:
+        """The converter for one [batch, heads, tokens, head size] tensor."""
 
     def visited_statistics(self, tensor: Tensor, config: Config) -> Any:
         """Converts a float32 [batch, heads, padded tokens] tensor for the dK and dV kernel."""
@@ -99,23 +98,43 @@ class KernelLauncher:
         per_row = 1 if result is None else padded_head_size(result.shape[3])
         return schedule.no_scratch.new_empty(schedule.slot_count * self.config.rows * per_row)
 
+    def bind(self, schedule: DeviceSchedule, like: Sequence[Tensor]) -> Callable[..., None]:
+        """Returns a function that launches the kernel, with little work on the host.
+
+        It takes the last arguments of `run`. The tensors must have the shapes and strides of `like`.
+        """
+        layouts = [
+            (convert, tensor.shape, strides_of(tensor))
+            for convert, tensor in zip(self._converters, like, strict=True)
+        ]
+        variant = stride_types(*map(by_pointer, like)) if self._takes_pointers else None
+        tables = [schedule.tasks, schedule.visits, schedule.masks]
+        programs = schedule.tasks.shape[0]
+        if self._is_persistent:
+            tables.append(schedule.worker_starts)
+            programs = schedule.worker_starts.shape[0] - 1
+        _, heads, tokens, _ = like[0].shape
+        sizes, constants = (tokens, heads, heads // like[1].shape[1]), self._constants
+        launch_kernel = self._kernel.bind(variant, (programs, 1), self._compiler_flags)
+
+        def launch(options: Options, tensors: Sequence[Tensor], *more: Any) -> None:
+            if schedule.is_reused:
+                keep_if_captured(schedule, schedule.tasks)
+            operands = [
+                convert(tensor, shape, strides)
+                for (convert, shape, strides), tensor in zip(layouts, tensors, strict=True)
+            ]
+            launch_kernel(*operands, *more, *tables, *sizes, options, *constants)
+
+        return launch
+
     def run(
         self, schedule: DeviceSchedule, options: Options, tensors: Sequence[Tensor], *more: Any
     ) -> None:
         """Launches the kernel. `tensors` are as in `_OPERANDS`, and `more` are the arguments between
         them and the schedule's tables.
         """
-        if schedule.is_reused:
-            keep_if_captured(schedule, schedule.tasks)
-        operands = list(map(operator.call, self._converters, tensors))
-        variant = stride_types(*operands) if self._takes_pointers else None
-        operands += *more, schedule.tasks, schedule.visits, schedule.masks
-        if self._is_persistent:
-            operands.append(schedule.worker_starts)
-        programs = operands[-1].shape[0] - 1 if self._is_persistent else schedule.tasks.shape[0]
-        _, heads, tokens, _ = tensors[0].shape
-        operands += tokens, heads, heads // tensors[1].shape[1], options, *self._constants
-        self._kernel.launch(variant, (programs, 1), *operands, **self._compiler_flags)
+        self.bind(schedule, tensors)(options, tensors, *more)
 
     def merge(
         self,

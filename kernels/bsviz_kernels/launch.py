@@ -9,14 +9,33 @@ from torch import Tensor
 
 from bsviz_kernels import chosen_schedule, passes
 from bsviz_kernels.device_schedule import on_device
-from bsviz_kernels.launchers import BACKWARD, FORWARD, launchers_for
+from bsviz_kernels.kernel_launcher import KernelLauncher
+from bsviz_kernels.launchers import BACKWARD, FORWARD, FUSED_BACKWARD, launchers_for
 from bsviz_kernels.lists import passes as list_passes
 from bsviz_kernels.lists.records import ChosenLists, ListPlan
-from bsviz_kernels.operands import aligned
+from bsviz_kernels.operands import aligned, is_aligned
 from bsviz_kernels.options import Options
-from bsviz_kernels.passes import Prepared
+from bsviz_kernels.passes import BoundForward, Prepared
 from bsviz_kernels.plan import Pass, Plan
 from bsviz_kernels.reused_kernel import option_types
+from bsviz_kernels.tile_choice import Choice
+
+
+def _launchers(
+    kernels: Plan | Choice, names: tuple[Pass, ...], options: Options, query: Tensor, value: Tensor
+) -> dict[Pass, KernelLauncher]:
+    """With `options.any_order`, the fused kernel replaces both backward passes where it can."""
+    if options.any_order and kernels.fused:
+        configs = kernels.configs._replace(key_grad=kernels.fused)
+        found = launchers_for(FUSED_BACKWARD, configs, _for_kernels(options), query, value)
+        if found["key_grad"].config.fused:
+            return found
+    return launchers_for(names, kernels.configs, _for_kernels(options), query, value)
+
+
+def _for_kernels(options: Options) -> Options:
+    """Leaves out what no kernel reads, so that it does not cause a second compilation."""
+    return options._replace(any_order=None) if options.any_order else options
 
 
 def _prepared(
@@ -27,7 +46,7 @@ def _prepared(
     if isinstance(plan, Plan):
         variant = names, option_types(options)
         if variant not in plan.prepared:
-            launchers = launchers_for(names, plan.configs, options, query, value)
+            launchers = _launchers(plan, names, options, query, value)
             plan.used_configs |= {name: each.config for name, each in launchers.items()}
             plan.prepared[variant] = [
                 Prepared(each, on_device(plan.schedule(name, each.config), query.device))
@@ -37,10 +56,10 @@ def _prepared(
     lists = plan.lists
     if not isinstance(lists, ChosenLists) or not chosen_schedule.applies(plan, query, key):
         return None
-    configs = chosen_schedule.configs(plan, lists, query, value)
+    choice = chosen_schedule.choice(plan, lists, query, value)
     return [
         Prepared(each, chosen_schedule.build(name, each.config, plan.card, lists, query, key))
-        for name, each in launchers_for(names, configs, options, query, value).items()
+        for name, each in _launchers(choice, names, options, query, value).items()
     ]
 
 
@@ -62,6 +81,19 @@ def forward(
     return _trimmed(output, value), lse
 
 
+def bound_forward(plan: Plan, options: Options, *inputs: Tensor) -> BoundForward | None:
+    """`passes.bound_forward`, which the plan keeps, or None if these inputs have to be copied."""
+    if not all(map(is_aligned, inputs)):
+        return None
+    key = bound_forward, option_types(options), *(each.stride() for each in inputs)
+    if key not in plan.prepared:
+        prepared = _prepared(plan, FORWARD, options, *inputs)
+        assert prepared
+        plan.prepared[key] = passes.bound_forward(prepared, *inputs)
+    bound: BoundForward = plan.prepared[key]
+    return bound
+
+
 def backward(
     plan: Plan | ListPlan,
     options: Options,
@@ -73,7 +105,8 @@ def backward(
 ) -> tuple[Tensor, ...]:
     inputs = aligned(query), aligned(key), aligned(value)
     tensors = *inputs, aligned(results[0]), results[1], aligned(output_grad)
-    if prepared := _prepared(plan, BACKWARD, options, *inputs):
+    prepared, options = _prepared(plan, BACKWARD, options, *inputs), _for_kernels(options)
+    if prepared:
         dq, dk, dv, deltas = passes.backward(prepared, options, *tensors)
     else:
         assert isinstance(plan, ListPlan)

@@ -14,6 +14,7 @@ from bsviz_kernels.tuning import Configs
 
 FORWARD: tuple[Pass, ...] = ("forward",)
 BACKWARD: tuple[Pass, ...] = ("query_grad", "key_grad")
+FUSED_BACKWARD: tuple[Pass, ...] = ("key_grad",)
 
 _launchers: dict[tuple[Any, ...], dict[Pass, KernelLauncher]] = {}
 

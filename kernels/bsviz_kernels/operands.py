@@ -1,6 +1,7 @@
 """Converts [batch, heads, tokens, head size] tensors to the forms that the kernels take."""
 
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,21 +11,32 @@ Role = Literal["own", "visited", "output"]
 result of the forward pass.
 """
 
+Converter = Callable[[Tensor, Sequence[int], Sequence[int]], Any]
+"""Makes a kernel's argument from a tensor, its shape and its `strides_of`."""
+
 ALIGNMENT = 16
 """Bytes. Vector loads and TMA need every row to start at a multiple of it."""
 
 
+def is_aligned(tensor: Tensor) -> bool:
+    """Whether the kernels can read the tensor in place."""
+    step = ALIGNMENT // tensor.itemsize
+    if tensor.shape[3] % step or tensor.data_ptr() % ALIGNMENT:
+        return False
+    if tensor.is_contiguous():
+        return True
+    batch, head, token, _ = strides_of(tensor)
+    in_steps = batch % step == head % step == token % step == 0
+    return in_steps and min(batch, head, token) > 0 and tensor.stride(3) == 1
+
+
 def aligned(tensor: Tensor) -> Tensor:
     """Returns the tensor if the kernels can read it in place, or else a copy, padded if needed."""
-    step, head_size = ALIGNMENT // tensor.itemsize, tensor.shape[3]
-    if head_size % step:
-        return torch.nn.functional.pad(tensor, (0, -head_size % step)).contiguous()
-    usable = tensor.data_ptr() % ALIGNMENT == 0
-    if usable and not tensor.is_contiguous():
-        batch, head, token, _ = strides_of(tensor)
-        in_steps = batch % step == head % step == token % step == 0
-        usable = in_steps and min(batch, head, token) > 0 and tensor.stride(3) == 1
-    return tensor if usable else tensor.clone(memory_format=torch.contiguous_format)
+    if is_aligned(tensor):
+        return tensor
+    if padding := -tensor.shape[3] % (ALIGNMENT // tensor.itemsize):
+        return torch.nn.functional.pad(tensor, (0, padding)).contiguous()
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def aligned_statistic(statistic: Tensor) -> Tensor:
@@ -45,9 +57,12 @@ def strides_of(tensor: Tensor) -> list[int]:
     ]
 
 
+def with_byte_strides(tensor: Tensor, strides: Sequence[int]) -> tuple[Tensor, int, int, int]:
+    # Strides in bytes are always multiples of 16, so Triton compiles only one variant for them.
+    size = tensor.itemsize
+    return tensor, strides[0] * size, strides[1] * size, strides[2] * size
+
+
 def by_pointer(tensor: Tensor) -> tuple[Tensor, int, int, int]:
     """Returns the tensor with its batch, head and token strides in bytes."""
-    # Strides in bytes are always multiples of 16, so Triton compiles only one variant for them.
-    batch, head, token, _ = strides_of(tensor)
-    size = tensor.itemsize
-    return tensor, batch * size, head * size, token * size
+    return with_byte_strides(tensor, strides_of(tensor))

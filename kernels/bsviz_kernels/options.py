@@ -30,6 +30,8 @@ class Options(NamedTuple):
     """An int64 tensor [1], for tests. A forward kernel adds the pairs that it multiplies to it."""
     time_stamps: Tensor | None = None
     """For the timeline. A forward kernel on a schedule fills it, as `time_stamps.py` describes."""
+    any_order: bool | None = None
+    """True allows a backward pass to add up dQ in no fixed order. No kernel reads it."""
 
     @property
     def scale(self) -> float:

@@ -25,6 +25,7 @@ class Plan:
         card: Card,
         configs: Configs,
         per_sample: bool = False,
+        fused: Config | None = None,
     ) -> None:
         self.blocks = tuple(blocks)
         self.batch = batch
@@ -34,6 +35,8 @@ class Plan:
         """How many query heads share one key head."""
         self.card = card
         self.configs = configs
+        self.fused = fused
+        """The kernel for a backward pass that need not be repeatable, if it is faster."""
         self.prepared: dict[tuple[Any, ...], Any] = {}
         """Launchers with their schedules on the device. `launch` creates them."""
         self.used_configs: dict[Pass, Config] = {}

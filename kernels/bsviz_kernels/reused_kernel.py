@@ -1,6 +1,7 @@
 """Launches a kernel without Triton's look-up, which takes longer than a small kernel runs."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -30,6 +31,15 @@ class ReusedKernel:
         else:
             # The interpreter returns None, so it comes here every time.
             self._compiled[variant] = self._kernel[grid](*arguments, **flags)
+
+    def bind(
+        self, variant: Hashable, grid: tuple[int, int], flags: dict[str, int]
+    ) -> Callable[..., None]:
+        """Returns `launch` as a function of only the kernel's arguments."""
+        if (compiled := self._compiled.get(variant)) is None:
+            return partial(self.launch, variant, grid, **flags)
+        launch: Callable[..., None] = compiled[*grid, 1]
+        return launch
 
 
 def dtype_of(tensor: Tensor | None) -> Hashable:

@@ -1,8 +1,7 @@
 """Chooses tiles and launch options.
 
-The choice depends on the card, the element size, the head size and the block size, and for small
-blocks on how many query heads share keys. It does not depend on the pattern's rules or length, so
-those can change without a new compilation.
+They depend on the card, the element size, the head size and the tile side, and for small tiles on
+how many query heads share keys. `tile_choice.py` chooses the tile side.
 """
 
 import math
@@ -54,6 +53,8 @@ class Config:
     """Whether both Hopper consumers work on the same 64 keys, one for dK and one for dV."""
     fallback: "Config | None" = None
     """Only a Hopper kernel has this: the portable kernel that runs if the self-test fails."""
+    fused: bool = False
+    """Whether the Hopper kernel for dK and dV also adds up dQ, which is then not repeatable."""
 
     @property
     def rows(self) -> int:
@@ -93,7 +94,7 @@ _TUNED_FOR_HOPPER: dict[tuple[int, int], tuple[Config | None, ...]] = {
     (128, 256): (Config(128, 64, 4, 2, 1), Config(128, 32, 8, 3, 1, tma=True), _WIDE_KEY_GRAD),
     (64, 256): (Config(64, 64, 4, 2, 1), Config(64, 64, 4, 2, 1, tma=True), _WIDE_KEY_GRAD),
     (128, 128): (Config(128, 128, 4, 2, 1), Config(128, 64, 4, 3, 1), Config(128, 64, 4, 3, 1)),
-    (128, 64): (None, None, Config(128, 128, 4, 3, 1)),
+    (128, 64): (Config(128, 128, 4, 3, 1), None, Config(128, 128, 4, 3, 1)),
     (64, 128): (Config(64, 64, 4, 2, 2), None, None),
     (64, 64): (Config(64, 64, 4, 3, 3), Config(64, 64, 4, 3, 2), Config(64, 64, 4, 4, 2)),
 }
@@ -165,6 +166,15 @@ def choose(
         return tuned if tuned.tma else replace(tuned, fallback=plain)
 
     return Configs(*map(best, _TUNED_FOR_HOPPER[shape], configs))
+
+
+def fused_backward(configs: Configs, head_size: int, value_size: int) -> Config | None:
+    """The fused kernel that can replace both backward passes of `configs`, if there is one."""
+    by_key = configs.key_grad
+    same_size = padded_head_size(head_size) == padded_head_size(value_size)
+    fits = by_key.hopper and by_key.tile_m == 2 * HOPPER_GROUP_ROWS and same_size
+    stages = 3 if by_key.tile_n == HOPPER_GROUP_ROWS else 2
+    return replace(by_key, stages=stages, fused=True) if fits else None
 
 
 def _with_packed_heads(configs: Configs, card: Card, alike_heads: int) -> Configs:

@@ -34,6 +34,11 @@ def with_options(q, k, v, block_size):
     return output + lse[..., None].to(output.dtype)
 
 
+def fused(q, k, v, block_size):
+    dense = awkward_pattern(block_size).replace(rules=[{"type": "dense"}])
+    return bsviz.attention(q, k, v, dense, deterministic=False)
+
+
 def placed(q, k, v, block_size, queries):
     starts = torch.tensor([k.shape[2] - 70, -3, 2**40]).cuda()
     spans = torch.tensor([[7, k.shape[2] - 30], [-5, 2**40], [90, 10]]).cuda()
@@ -59,6 +64,7 @@ CASES = [
     ("chosen", partial(chosen, query_block=1), 64, 128),
     ("chosen", partial(chosen, query_block=1, queries=1), 64, 128),
     ("chosen", partial(chosen, query_block=5, queries=100), 24, 40),
+    *(("chosen", fused, 128, head_size) for head_size in (40, 128)),
 ]
 
 for number in map(int, sys.argv[1:] or range(len(CASES))):

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from torch.autograd.forward_ad import dual_level, make_dual
 from torch.nn.functional import scaled_dot_product_attention
 
 import bsviz
@@ -14,6 +15,7 @@ from bsviz.compute.reference import reference_attention
 from bsviz.compute.runners import runner_for
 from bsviz_kernels.options import Options
 from bsviz_kernels.tuning import Configs
+from pair_reference import assert_close
 from specs import make, patterns, window
 from tensors import assert_matches_reference, inputs, with_gradients
 
@@ -120,7 +122,7 @@ def test_a_hopper_kernel_that_fails_its_self_test_is_replaced(path, fault, monke
 
         def negating(config, role, head_size):
             convert = operand(config, role, head_size)
-            return (lambda tensor: convert(-tensor)) if role == "visited" else convert
+            return (lambda x, *layout: convert(-x, *layout)) if role == "visited" else convert
 
         monkeypatch.setattr(bindings, "operand", negating)
     pattern = make(300 + len(fault), 64, window(1))
@@ -128,6 +130,33 @@ def test_a_hopper_kernel_that_fails_its_self_test_is_replaced(path, fault, monke
     with pytest.warns(RuntimeWarning, match="failed its self-test"):
         assert_matches_reference(tensors, pattern, "triton")
     assert runner_for((pattern,), tensors[0], 1, "triton").execution().kernel == "portable"
+
+
+@pytest.mark.parametrize("size", [64, 40])
+def test_a_repeated_call_reads_its_own_tensors_wherever_they_lie(size):
+    pattern = make(300, 64, window(1), causal=True)
+    mask, storage = torch.from_numpy(pattern.token_mask()).cuda(), 3 * 2 * 300 * size + 8
+    # The offset of 1 is not aligned, and the second layout stores the heads of a token together.
+    for by_token in (False, True):
+        for offset in (0, 8, 0, 1, 0):
+            numbers = torch.randn(storage, device="cuda", dtype=torch.float16)
+            numbers = numbers[offset : storage - 8 + offset]
+            by_head = numbers.view(3, 1, 2, 300, size)
+            tensors = numbers.view(3, 1, 300, 2, size).transpose(2, 3) if by_token else by_head
+            found = bsviz.attention(*tensors, pattern)
+            assert found.is_contiguous()
+            assert_close("output", found, reference_attention(*tensors, mask), torch.float16)
+    assert bsviz.attention(*(each.detach().requires_grad_() for each in tensors), pattern).grad_fn
+    with dual_level(), pytest.raises(bsviz.PatternError, match="forward-mode"):
+        bsviz.attention(make_dual(tensors[0], tensors[1]), tensors[1], tensors[2], pattern)
+
+
+@pytest.mark.parametrize(("block_size", "radius", "side"), [(16, 2047, 128), (128, 15, 64)])
+def test_tiles_that_are_chosen_by_the_pairs(block_size, radius, side, path):
+    pattern = make(8000, block_size, window(radius, "tokens"), causal=True)
+    result = verify(pattern, Workload(heads=16, head_size=128, dtype="bfloat16", backward=True))
+    assert result.ok, result.kernel_error
+    assert result.execution.tile[0] == (side if path == "hopper" else block_size)
 
 
 @pytest.mark.parametrize("size", [64, 128])

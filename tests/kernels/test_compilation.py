@@ -52,6 +52,13 @@ def test_the_chosen_kernels_compile_and_fit_the_card_s_memory(card):
         assert_fit(card, kernels)
 
 
+def test_the_fused_backward_pass_compiles_and_fits():
+    (kernels,) = compiled("H100", ["bfloat16:128:128:fused"]).values()
+    names = [each["name"] for each in kernels if each["name"] != "merge_slots"]
+    assert names == ["attend", "clear_sums", "fused_grad", "write_query_grads"]
+    assert_fit("H100", kernels)
+
+
 @pytest.mark.parametrize(("card", "case"), LIST_CASES)
 def test_the_list_kernels_compile_and_fit_the_card_s_memory(card, case):
     (kernels,) = compiled(card, [f"{case}:lists"]).values()
@@ -60,7 +67,7 @@ def test_the_list_kernels_compile_and_fit_the_card_s_memory(card, case):
 
 
 @pytest.mark.parametrize(("card", "shape"), [("H100", "float16:64:64"), ("RTX", "float16:24:16")])
-def test_a_new_pattern_length_or_head_count_compiles_nothing_new(card, shape):
+def test_in_the_same_tiles_a_new_pattern_length_or_head_count_compiles_nothing(card, shape):
     runs = ["diagonal:1024:2", "bigbird:4099:3", "window-stripes-globals:1:1", "dense:48:16"]
     first, *later = compiled(card, [f"{shape}:{run}" for run in runs]).values()
     for kernels in later:

@@ -16,7 +16,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from bsviz_kernels import triton_internals
 from bsviz_kernels.hopper import bindings as hopper
-from bsviz_kernels.operands import aligned
+from bsviz_kernels.operands import aligned, strides_of
 from bsviz_kernels.portable import bindings as portable
 from bsviz_kernels.tuning import Config
 
@@ -67,7 +67,8 @@ def test_the_skipped_method_sets_no_field(descriptor_class):
 )
 def test_our_descriptors_pass_the_skipped_checks(bindings, checked_class, view):
     tensor = aligned(VIEWS[view](torch.zeros(2, 3, 70, 64, dtype=torch.float16)))
-    ours = vars(bindings.operand(CONFIG, "visited", tensor.shape[3])(tensor))
+    convert = bindings.operand(CONFIG, "visited", tensor.shape[3])
+    ours = vars(convert(tensor, tensor.shape, strides_of(tensor)))
     checked = vars(checked_class(**ours))
     assert checked.keys() == ours.keys()
     assert all(checked[name] is ours[name] for name in ours)

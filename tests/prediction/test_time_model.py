@@ -115,7 +115,6 @@ def test_dense_attention_may_skip_the_pairs_between_documents():
 @pytest.mark.parametrize(
     ("block_size", "changes", "cause"),
     [
-        (16, {}, "tiles of 16"),
         (64, {"head_size": 96}, "not 96"),
         (64, {"dtype": "float32"}, "not float32"),
         (64, {"backward": True}, "forward pass"),
@@ -129,6 +128,26 @@ def test_outside_the_calibrated_shapes_there_is_no_number(block_size, changes, c
     flags = [f"--{k.replace('_', '-')}" + f"={v}" * (v is not True) for k, v in changes.items()]
     assert main(["predict", "bigbird", f"--block-size={block_size}", "--json", *flags]) == 2
     assert capsys.readouterr() == ("", f"bsviz: No prediction. {found.reason}\n")
+
+
+def test_a_calibration_without_a_tile_side_or_a_sample_s_side_still_opens(tmp_path):
+    stored = json.loads(cards.path_of("h200").read_text())
+    measured = stored["measurements"]
+    del stored["constants"][:2], measured["kernels"][:2]
+    for sample in measured["sparse"] + measured["dense"]:
+        del sample["tile_side"]
+    (path := tmp_path / "card.json").write_text(json.dumps(stored))
+    assert "tiles of 16" in predict(make(1024, 16, window(1)), Workload(), str(path)).reason
+    wide = make(16_384, 16, window(2047, "tokens"))
+    assert predict(wide, Workload(), str(path)) == predict(wide, Workload(), "h200")
+
+
+def test_the_prediction_is_for_the_tiles_that_the_kernel_chooses():
+    narrow, wide = (
+        predict(make(16_384, size, window(keys, "tokens"), causal=True), Workload(), "h200")
+        for size, keys in ((128, 63), (16, 4095))
+    )
+    assert (narrow.execution.tile, wide.execution.tile) == ((64, 64), (128, 128))
 
 
 def test_tensors_that_do_not_fit_on_the_card_get_no_number():

@@ -1,6 +1,6 @@
 """Compiles the kernels for a named card with no GPU present, and prints the memory that they need.
 
-python compile_for.py CARD DTYPE:HEAD_SIZE:BLOCK_SIZE[:lists] ...
+python compile_for.py CARD DTYPE:HEAD_SIZE:BLOCK_SIZE[:lists or :fused] ...
 It replaces Triton's driver permanently, so it runs in a separate process.
 """
 
@@ -55,13 +55,14 @@ def compile_instead_of_launching(card):
     return compiled
 
 
-def launch_all(card, dtype, head_size, pattern, heads=2, configs=None):
+def launch_all(card, dtype, head_size, pattern, heads=2, any_order=None):
     tensor = torch.zeros(1, heads, pattern.seq_len, head_size, dtype=dtype)
-    configs = configs or tuning.choose(card, tensor.element_size(), head_size, pattern.block_size)
-    plan = Plan([layout_of(pattern).tiles()] * heads, 1, heads, card, configs)
+    configs = tuning.choose(card, tensor.element_size(), head_size, pattern.block_size)
+    fused = tuning.fused_backward(configs, head_size, head_size)
+    plan = Plan([layout_of(pattern).tiles()] * heads, 1, heads, card, configs, fused=fused)
     options = Options(log2_scale=1.0)
     results = launch.forward(plan, options, tensor, tensor, tensor)
-    launch.backward(plan, options, tensor, tensor, tensor, results, tensor)
+    launch.backward(plan, options._replace(any_order=any_order), *[tensor] * 3, results, tensor)
 
 
 def launch_lists(card, dtype, head_size, pattern):
@@ -106,6 +107,7 @@ if __name__ == "__main__":
         if more == ["lists"]:
             launch_lists(card, getattr(torch, dtype), int(head_size), pattern)
         else:
-            launch_all(card, getattr(torch, dtype), int(head_size), pattern, int(heads))
+            sizes = int(head_size), pattern, int(heads)
+            launch_all(card, getattr(torch, dtype), *sizes, any_order=more == ["fused"] or None)
         print(json.dumps({"case": case, "kernels": [describe(*each) for each in compiled]}))
         compiled.clear()

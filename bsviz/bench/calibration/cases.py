@@ -14,7 +14,7 @@ from bsviz.bench.calibration.records import Case
 from bsviz.errors import PatternError
 from bsviz.pattern import PRESETS, Pattern, preset
 
-TILE_SIDES, HEAD_SIZES, DTYPES = (32, 64, 128), (64, 128), ("bfloat16", "float16")
+TILE_SIDES, HEAD_SIZES, DTYPES = (16, 32, 64, 128), (64, 128), ("bfloat16", "float16")
 SHAPES = tuple(itertools.product(TILE_SIDES, HEAD_SIZES))
 MOST_ELEMENTS = 2**28
 """In one of q, k and v."""
@@ -24,8 +24,8 @@ _SPARSE_COUNTS, _DENSE_COUNTS = (75, 25), (24, 10)
 _SHORTEST, _LONGEST, _MOST_BLOCKS = 128, 262_144, 2048
 # These keep a call under about 10 ms on an H200, and the host's work for a case about as short.
 _MOST_FLOPS, _MOST_TILES, _MOST_ROWS = 2**41, 2**18, 2**16
-# Other block sizes that the kernel computes in tiles of each side.
-_OTHER_BLOCK_SIZES = {32: (24, 96), 64: (48, 100, 192), 128: (256, 512)}
+# Other block sizes that tiles of each side suit.
+_OTHER_BLOCK_SIZES = {16: (8, 12), 32: (24, 96), 64: (48, 100, 192), 128: (256, 512)}
 
 
 def _log_uniform(random: Generator, least: float, most: float) -> int:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bsviz.bench import baselines
 from bsviz.bench.calibration import cases
-from bsviz.bench.calibration.records import Case, Kernel, Measurements, Sample
+from bsviz.bench.calibration.records import Case, Kernel, Measurements, Sample, forward_side
 from bsviz.bench.checker import QUICK_ROWS, Checker
 from bsviz.bench.machine import best_device, random_tensors
 from bsviz.bench.records import Workload
@@ -54,7 +54,8 @@ def _brief_ms(call: Call, device: torch.device) -> float:
 
 def _checked_config(side: int, head_size: int, dtype: str) -> Config:
     """Compiles one shape's kernel, checks it against the reference, and gives its configuration."""
-    pattern = preset("bigbird", 4096, side, causal=True)
+    # One head of this pattern is too little work for another tile side to be chosen.
+    pattern = preset("bigbird", 16 * side, side, causal=True)
     workload = Workload(heads=1, head_size=head_size, dtype=dtype, backend="triton")
     tensors = random_tensors(pattern, workload, best_device())
     checker = Checker(pattern, workload, tensors, QUICK_ROWS)
@@ -109,7 +110,7 @@ def _fastest_ms(contenders: list[Contender], device: torch.device) -> float:
 def measure(seed: int = 0, report: Report = silent) -> Measurements:
     device = best_device()
     resolve("triton", device, torch.bfloat16, cases.HEAD_SIZES[0])
-    inputs = _Inputs(device)
+    inputs, card = _Inputs(device), card_of(device)
     variants = [(*shape, dtype) for dtype in cases.DTYPES for shape in cases.SHAPES]
     room = torch.cuda.mem_get_info(device)[0] // _BYTES_PER_PROCESS
     processes = max(1, min(len(variants), os.cpu_count() or 1, room))
@@ -117,24 +118,19 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
     # The processes fill Triton's cache on disk. Nothing is timed until they have ended.
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         compiled = [pool.submit(_checked_config, *variant) for variant in variants]
-        sparse_cases = list(cases.sparse_cases(seed))
+        drawn = [(case, case.pattern) for case in cases.sparse_cases(seed)]
+        sparse_cases = [(case, p, forward_side(p, case.workload, card)) for case, p in drawn]
         dense_cases = [(case, _dense_contenders(case, inputs)) for case in cases.dense_cases(seed)]
         configs = [each.result() for each in compiled]
 
     kernels = [Kernel(*shape, config) for shape, config in zip(cases.SHAPES, configs, strict=False)]
-    card = card_of(device)
-    sparse_cases = [
-        case
-        for case in sparse_cases
-        if any(kernel.runs(case.spec["block_size"], case.workload, card) for kernel in kernels)
-    ]
-
     sparse, dense = [], []
-    for done, case in enumerate(sparse_cases):
+    for done, (case, pattern, side) in enumerate(sparse_cases):
         report(0.4 + 0.5 * done / len(sparse_cases), "Timing the kernel")
-        call = partial(attention, *inputs.of(case), case.pattern, backend="triton")
-        call()
-        sparse.append(Sample(case, _brief_ms(call, device)))
+        if any(kernel.runs(side, case.workload, card) for kernel in kernels):
+            call = partial(attention, *inputs.of(case), pattern, backend="triton")
+            call()
+            sparse.append(Sample(case, _brief_ms(call, device), side))
     for done, (case, contenders) in enumerate(dense_cases):
         report(0.9 + 0.1 * done / len(dense_cases), "Timing dense attention")
         dense.append(Sample(case, _fastest_ms(contenders, device)))

@@ -6,7 +6,20 @@ from typing import Any
 from bsviz.bench.records import DTYPE_BYTES, Workload
 from bsviz.bench.suite.records import Ceilings, Stamp
 from bsviz.pattern import Pattern
-from bsviz_kernels.tuning import Card, Config, choose, tile_side
+from bsviz.pattern.pattern import layout_of
+from bsviz_kernels import tile_choice, tuning
+from bsviz_kernels.tuning import Card, Config
+
+
+def _shapes(block_size: int, workload: Workload, card: Card) -> tile_choice.Shapes:
+    sizes = DTYPE_BYTES[workload.dtype], workload.head_size, block_size
+    return tile_choice.Shapes(card, *sizes, alike_heads=workload.group)
+
+
+def forward_side(pattern: Pattern, workload: Workload, card: Card) -> int:
+    """The tile side that the forward pass chooses on this card."""
+    shapes, heads = _shapes(pattern.block_size, workload, card), workload.batch * workload.heads
+    return tile_choice.for_blocks(shapes, [layout_of(pattern).tiles()], heads).forward_side
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,12 @@ class Sample:
     case: Case
     ms: float
     """The median device time."""
+    tile_side: int | None = None
+    """The side of the sparse kernel's tiles. None stands for the side that suits the block size."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tile_side or tuning.tile_side(self.case.spec["block_size"]), self.case.head_size
 
 
 @dataclass(frozen=True)
@@ -48,14 +67,14 @@ class Kernel:
     head_size: int
     config: Config
 
-    def has_shape(self, block_size: int, workload: Workload) -> bool:
-        return (tile_side(block_size), workload.head_size) == (self.tile_side, self.head_size)
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tile_side, self.head_size
 
-    def runs(self, block_size: int, workload: Workload, card: Card) -> bool:
+    def runs(self, side: int, workload: Workload, card: Card) -> bool:
         """Whether today's tuning chooses this kernel. Shared key heads can select another one."""
-        sizes = DTYPE_BYTES[workload.dtype], workload.head_size, block_size
-        chosen = choose(card, *sizes, alike_heads=workload.group).forward
-        return self.has_shape(block_size, workload) and self.config in (chosen, chosen.fallback)
+        chosen = _shapes(side, workload, card).configs(side).forward
+        return (side, workload.head_size) == self.shape and self.config in (chosen, chosen.fallback)
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,22 @@ def suite_cases(workload: Workload, seq_len: int = SUITE_TOKENS) -> list[Case]:
     ]
 
 
+def equal_pair_cases(workload: Workload, seq_len: int = SUITE_TOKENS) -> list[Case]:
+    """A narrow and a wide window of tokens, each in blocks of every size."""
+    return [
+        Case(
+            case.series.rpartition(", ")[0],
+            size,
+            replace(case.workload, backward=backward),
+            case.pattern.replace(block_size=size),
+        )
+        for case in _model_cases(workload, seq_len)[:2]
+        if isinstance(case.pattern, Pattern)
+        for backward in (False, True)
+        for size in BLOCK_SIZES
+    ]
+
+
 def scaling_cases(workload: Workload) -> list[Case]:
     return [
         Case(

@@ -5,13 +5,14 @@ from functools import partial
 
 import torch
 
+from bsviz.bench.checker import QUICK_ROWS, Checker
 from bsviz.bench.machine import best_device, place, random_tensors
-from bsviz.bench.records import Workload
+from bsviz.bench.records import MISMATCH, Timing, Workload
 from bsviz.bench.suite import cases, fa4_job
 from bsviz.bench.suite.flex_tuning import flex_timings, workers_for
 from bsviz.bench.suite.measuring import ceilings, measure_cases, stamp
-from bsviz.bench.suite.records import FA4, FLEX, OURS, Breakdown, Point, Suite, Sweep
-from bsviz.bench.timing import as_call, wall_ms
+from bsviz.bench.suite.records import FA4, FLEX, FUSED, OURS, Breakdown, Point, Suite, Sweep
+from bsviz.bench.timing import as_call, measure, wall_ms
 from bsviz.compute.attention import attention
 from bsviz.compute.backends import resolve
 from bsviz.compute.runners import runner_for
@@ -74,6 +75,20 @@ def _changed_pattern_ms(case: cases.Case) -> float:
     return max(wall_ms(change_and_run, device) for _ in range(_PATTERN_CHANGES))
 
 
+def _fused_timing(pattern: Pattern, workload: Workload) -> Timing | str | None:
+    """The timing with `deterministic=False`, or None if that changes nothing."""
+    workload, device = place(pattern, workload)
+    tensors = random_tensors(pattern, workload, device)
+    plan = runner_for((pattern,), tensors[0], tensors[1].shape[1], workload.backend).plan
+    if not (workload.backward and isinstance(plan, Plan) and plan.fused):
+        return None
+    function = partial(attention, p=pattern, backend=workload.backend, deterministic=False)
+    checker = Checker(pattern, workload, tensors, QUICK_ROWS)
+    if not checker.passes(checker.run(function)):
+        return MISMATCH
+    return measure("bsviz, fused backward pass", as_call(function, tensors), device)
+
+
 @dataclass
 class _CompileJob:
     """Puts one pattern's kernels into Triton's cache on disk, and notes how long that took."""
@@ -111,9 +126,11 @@ def measure_beside_peers(forward: list[cases.Case], flex: bool, report: Report) 
         peers[FA4] = workers.results(fa4, within(report, 0.7, 0.8))
         compile_times = workers.results(ours, silent)
     points = measure_cases(forward + both, within(report, 0.8, 1))
-    for at, (point, (_, workload)) in enumerate(zip(points, jobs, strict=True)):
+    for at, (point, (pattern, workload)) in enumerate(zip(points, jobs, strict=True)):
         for peer, timings in peers.items():
             point.store(peer, timings[at])
+        if fused := _fused_timing(pattern, workload):
+            point.store(FUSED, fused)
         compiled = compile_times[at % count]
         point.compile_ms = None if isinstance(compiled, str) else compiled.get(workload)
     return points
@@ -125,7 +142,8 @@ def run_suite(workload: Workload, flex: bool = True, report: Report = silent) ->
     main, small = cases.suite_cases(workload), cases.small_block_cases(workload)
     points = measure_beside_peers(main + small, flex, within(report, 0, 0.9))
     forward, both = points[: len(points) // 2], points[len(points) // 2 :]
-    scaling = measure_cases(cases.scaling_cases(workload), within(report, 0.9, 1), dense=False)
+    scaling = measure_cases(cases.scaling_cases(workload), within(report, 0.9, 0.95), dense=False)
+    equal = measure_cases(cases.equal_pair_cases(workload), within(report, 0.95, 1), dense=False)
     return Suite(
         stamp(fa4_job.PACKAGE),
         ceilings(workload.dtype),
@@ -134,4 +152,5 @@ def run_suite(workload: Workload, flex: bool = True, report: Report = silent) ->
         scaling,
         {case.series: _changed_pattern_ms(case) for case in main},
         small_blocks=forward[len(main) :] + both[len(main) :],
+        equal_pairs=equal,
     )

@@ -13,6 +13,8 @@ from bsviz.compute.execution import Execution
 
 OURS, DENSE, FLEX = "bsviz", "dense", "flex"
 FA4, NSA, VARLEN, SLICED = "fa4", "nsa", "varlen", "sliced"
+FUSED = "fused"
+"""bsviz with `deterministic=False`. It is timed only where that selects the fused backward pass."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Point(Timed):
     schedule_ms: float | None = None
     compile_ms: float | None = None
     timings: dict[str, Timing] = field(default_factory=dict)
-    """OURS, FLEX, FA4, DENSE for the fastest dense SDPA, and each dense back end under its own name."""
+    """OURS, FUSED, FLEX, FA4, DENSE for the fastest dense SDPA, and each dense back end by name."""
     not_measured: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -77,6 +79,12 @@ class Point(Timed):
     def gain_over_faster_peer(self) -> float | None:
         """The speedup over the faster of FlexAttention and FlashAttention-4, of those that ran."""
         return min(filter(None, map(self.speedup, (FLEX, FA4))), default=None)
+
+    @property
+    def best_gain_over_faster_peer(self) -> float | None:
+        """The same for the faster of the default and the fused backward pass."""
+        gain = self.gain_over_faster_peer
+        return gain and gain * max(1, self.speedup(OURS, FUSED) or 1)
 
     def beats(self, contender: str, other: str) -> bool:
         return self.timings[contender].beats(self.timings[other])
@@ -172,10 +180,16 @@ class Suite:
     """For each case, the time from a changed spec to a forward result: the slowest of several."""
     small_blocks: list[Point] = field(default_factory=list)
     """Small blocks with grouped heads, forward and with backward. They are in no mean."""
+    equal_pairs: list[Point] = field(default_factory=list)
+    """Cases whose pairs are described in blocks of each size. They have no peer."""
+
+    @property
+    def beside_peers(self) -> list[Point]:
+        return self.forward + self.forward_and_backward + self.small_blocks
 
     @property
     def points(self) -> list[Point]:
-        return self.forward + self.forward_and_backward + self.small_blocks + self.scaling
+        return self.beside_peers + self.equal_pairs + self.scaling
 
 
 def _geometric_mean(gains: list[float | None]) -> float | None:
@@ -190,6 +204,10 @@ def gain_over_flex(points: list[Point]) -> float | None:
 
 def gain_over_faster_peer(points: list[Point]) -> float | None:
     return _geometric_mean([point.gain_over_faster_peer for point in points])
+
+
+def best_gain_over_faster_peer(points: list[Point]) -> float | None:
+    return _geometric_mean([point.best_gain_over_faster_peer for point in points])
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,14 @@ from bsviz.bench.suite.records import (
     DENSE,
     FA4,
     FLEX,
+    FUSED,
     OURS,
     Breakdown,
     Point,
     Suite,
     Sweep,
     Timed,
+    best_gain_over_faster_peer,
     gain_over_faster_peer,
     gain_over_flex,
 )
@@ -24,6 +26,7 @@ from bsviz.bench.suite.records import (
 Rows = list[dict[str, str]]
 CONTENDER_TITLES = {
     OURS: "bsviz",
+    FUSED: "bsviz with deterministic=False",
     DENSE: "Dense SDPA",
     FLEX: "FlexAttention",
     FA4: "FlashAttention-4",
@@ -101,6 +104,25 @@ def _times(points: list[Point]) -> Rows:
     return [{title: cell for title, cell in row.items() if title not in unused} for row in rows]
 
 
+def _fused(points: list[Point]) -> Rows:
+    rows = [
+        {
+            "Case, block/head size": point.series,
+            "Default": with_spread(point, OURS),
+            "Fused": with_spread(point, FUSED),
+            "Over the default": as_ratio(point.speedup(OURS, FUSED)),
+            "Over the faster peer": as_ratio(point.best_gain_over_faster_peer),
+        }
+        for point in points
+        if FUSED in point.timings
+    ]
+    mean = {
+        "Case, block/head size": f"Geometric mean of all {len(points)} cases",
+        "Over the faster peer": mean_gain(best_gain_over_faster_peer(points)),
+    }
+    return rows and [*rows, dict.fromkeys(rows[0], "") | mean]
+
+
 def _small_blocks(points: list[Point]) -> Rows:
     peers = {"Flex": FLEX} | ({"FA4": FA4} if has_fa4(points) else {})
     return [
@@ -132,12 +154,13 @@ def _overheads(suite: Suite) -> Rows:
     ]
 
 
-def _scaling(points: list[Point]) -> Rows:
+def _by_x(points: list[Point], axis: str, with_memory: bool) -> Rows:
+    """A row for each series and pass, and a column for each x."""
     rows: dict[str, dict[str, str]] = {}
     for point in points:
         title = f"{point.series}, {'with backward' if point.workload.backward else 'forward'}"
-        cell = f"{in_ms(point.median(OURS))} ({_peak_mib(point, OURS)})"
-        rows.setdefault(title, {"Tokens": title})[f"{point.x:,.0f}"] = cell
+        cell = in_ms(point.median(OURS)) + (f" ({_peak_mib(point, OURS)})" if with_memory else "")
+        rows.setdefault(title, {axis: title})[f"{point.x:,.0f}"] = cell
     return list(rows.values())
 
 
@@ -145,9 +168,11 @@ def suite_tables(suite: Suite) -> dict[str, Rows]:
     tables = {
         "Forward, ms": _times(suite.forward),
         "Forward and backward, ms": _times(suite.forward_and_backward),
+        "Forward and backward with deterministic=False, ms": _fused(suite.forward_and_backward),
+        "Equal pairs in blocks of each size, ms": _by_x(suite.equal_pairs, "Block size", False),
         "Small blocks with grouped heads, ms": _small_blocks(suite.small_blocks),
         "Forward overheads in ms; peak memory forward / with backward": _overheads(suite),
-        "Growth with length, ms (peak MiB)": _scaling(suite.scaling),
+        "Growth with length, ms (peak MiB)": _by_x(suite.scaling, "Tokens", True),
     }
     return {title: rows for title, rows in tables.items() if rows}
 
@@ -159,7 +184,7 @@ def suite_gaps(suite: Suite) -> list[str]:
         passes = "with backward" if point.workload.backward else "forward"
         for gap in point.not_measured.items():
             missing.setdefault(gap, []).append(f"{point.series}, {passes}")
-    every_case = len(suite.points) - len(suite.scaling)
+    every_case = len(suite.beside_peers)
     return [
         f"{CONTENDER_TITLES[contender]} was not measured"
         f"{'' if len(places) == every_case else ' on ' + '; '.join(places)}: {reason}"

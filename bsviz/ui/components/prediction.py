@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import streamlit as st
 
 from bsviz import wording
-from bsviz.bench.calibration.cases import HEAD_SIZES, TILE_SIDES
+from bsviz.bench.calibration.cases import HEAD_SIZES
 from bsviz.bench.records import Machine, Workload
 from bsviz.charts import prediction as charts
 from bsviz.errors import PatternError
@@ -93,9 +93,7 @@ def _most_tiles(pattern: Pattern) -> int:
 
 def is_quick(pattern: Pattern, workload: Workload | None = None) -> bool:
     """Whether the web server computes the prediction itself."""
-    if (side := tile_side(pattern.block_size)) not in TILE_SIDES:
-        return True
-    workload = workload or _chosen_workload()
+    side, workload = tile_side(pattern.block_size), workload or _chosen_workload()
     rows = workload.batch * workload.heads * pattern.seq_len // min(pattern.block_size, 64)
     is_small = derived.is_small(pattern) and rows <= _MOST_ROWS_IN_SERVER
     cost = 1 if pattern.block_size % side == 0 else _UNALIGNED_COST

@@ -27,6 +27,7 @@ from bsviz_kernels.hopper.rings import (
     box,
     make_ring,
     matrix,
+    own_matrix,
     release,
     run_specialized_warps,
 )
@@ -163,6 +164,48 @@ def query_grad(
 
 
 @gluon.jit
+def key_row_factors(
+    own: Ring,
+    use: gl.tensor,
+    visited: Ring,
+    step: gl.tensor,
+    tile: gl.tuple,
+    call_options: Options,
+    CONSUMER: gl.constexpr,
+) -> tuple:
+    """Returns one tile's weights and score gradients, as [64 keys, TILE_N] in the inputs' dtype.
+
+    `tile` is the table of visits, this visit's index in it, and the table of masks.
+    """
+    visits, visit, masks = tile
+    TILE_M: gl.constexpr = GROUP_ROWS * own.buffers[0].shape[0] // own.full.shape[0]
+    TILE_N: gl.constexpr = visited.buffers[0].shape[3]
+    unused = gl.zeros([GROUP_ROWS, TILE_N], gl.float32, product_layout(TILE_N))
+    mask_id = read_mask_id(visits, visit)
+    key, value = own_matrix(own, use, step, 0, CONSUMER), own_matrix(own, use, step, 1, CONSUMER)
+    query, output_grad = matrix(box(visited, step, 0)), matrix(box(visited, step, 1))
+    acquire(visited, step)
+    pending_scores = warpgroup_mma(key, query.permute((1, 0)), unused, use_acc=False, is_async=True)
+    pending_weight_grads = warpgroup_mma(
+        value, output_grad.permute((1, 0)), unused, use_acc=False, is_async=True
+    )
+    # Only a narrow tile has the registers to hold the lse while the scores are being multiplied.
+    if TILE_N == GROUP_ROWS:
+        row_lse = per_column(visited, step, 2, unused)
+    scores = capped(warpgroup_mma_wait(1, deps=[pending_scores]), call_options)
+    if TILE_N != GROUP_ROWS:
+        row_lse = per_column(visited, step, 2, unused)
+    if mask_id >= 0:
+        scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
+    weights = gl.exp2(scores * call_options.log2_scale - row_lse)
+    weight_grads = warpgroup_mma_wait(0, deps=[pending_weight_grads])
+    score_grads = weights * (weight_grads - per_column(visited, step, 3, scores))
+    # There are no registers for the unmasked scores. A tanh is at least -1, so this only undoes -inf.
+    score_grads = through_cap(score_grads, gl.maximum(scores, -1.0), call_options)
+    return weights.to(key.dtype), score_grads.to(key.dtype)
+
+
+@gluon.jit
 def _consume_key_rows(
     own: Ring,
     visited: Ring,
@@ -175,44 +218,24 @@ def _consume_key_rows(
     """Computes dK and dV. `own` holds K and V, and `visited` holds Q, dO, the lse and the deltas."""
     tasks, visits, masks, first_task, end_task = tables
     key_grads, value_grads, slot_key_grads, slot_value_grads = results
-    TILE_N: gl.constexpr = visited.buffers[0].shape[3]
     PADDED_HEAD_SIZE: gl.constexpr = visited.buffers[0].shape[4]
     PADDED_VALUE_SIZE: gl.constexpr = visited.buffers[1].shape[4]
-    unused = gl.zeros([GROUP_ROWS, TILE_N], gl.float32, product_layout(TILE_N))
     step = gl.to_tensor(0)
     for task in range(first_task, end_task):
         use = task - first_task
         first_visit, end_visit = read_visit_range(tasks, task)
-        key, value = matrix(box(own, use, 0, CONSUMER)), matrix(box(own, use, 1, CONSUMER))
         dk = gl.zeros([GROUP_ROWS, PADDED_HEAD_SIZE], gl.float32, product_layout(PADDED_HEAD_SIZE))
         dv = gl.zeros(
             [GROUP_ROWS, PADDED_VALUE_SIZE], gl.float32, product_layout(PADDED_VALUE_SIZE)
         )
         acquire(own, use)
         for visit in range(first_visit, end_visit):
-            mask_id = read_mask_id(visits, visit)
+            weights, score_grads = key_row_factors(
+                own, use, visited, step, (visits, visit, masks), call_options, CONSUMER
+            )
             query, output_grad = matrix(box(visited, step, 0)), matrix(box(visited, step, 1))
-            acquire(visited, step)
-            pending_scores = warpgroup_mma(
-                key, query.permute((1, 0)), unused, use_acc=False, is_async=True
-            )
-            pending_weight_grads = warpgroup_mma(
-                value, output_grad.permute((1, 0)), unused, use_acc=False, is_async=True
-            )
-            unmasked = capped(warpgroup_mma_wait(1, deps=[pending_scores]), call_options)
-            scores = unmasked
-            if mask_id >= 0:
-                scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
-            weights = gl.exp2(
-                scores * call_options.log2_scale - per_column(visited, step, 2, scores)
-            )
-            weight_grads = warpgroup_mma_wait(0, deps=[pending_weight_grads])
-            score_grads = weights * (weight_grads - per_column(visited, step, 3, scores))
-            score_grads = through_cap(score_grads, unmasked, call_options)
-            for_values = gl.convert_layout(weights.to(key.dtype), operand_layout(PADDED_VALUE_SIZE))
-            for_keys = gl.convert_layout(
-                score_grads.to(key.dtype), operand_layout(PADDED_HEAD_SIZE)
-            )
+            for_values = gl.convert_layout(weights, operand_layout(PADDED_VALUE_SIZE))
+            for_keys = gl.convert_layout(score_grads, operand_layout(PADDED_HEAD_SIZE))
             pending_dv = warpgroup_mma(for_values, output_grad, dv, is_async=True)
             pending_dk = warpgroup_mma(for_keys, query, dk, is_async=True)
             dv, dk, _, _ = warpgroup_mma_wait(

@@ -1,6 +1,5 @@
 """Converts arguments for the Hopper kernels. See `kernel_launcher.Bindings`."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,8 +9,9 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from bsviz_kernels.hopper.backward import key_grad, query_grad
 from bsviz_kernels.hopper.forward import attend
+from bsviz_kernels.hopper.fused_backward import fused_grad
 from bsviz_kernels.hopper.wide_backward import wide_key_grad
-from bsviz_kernels.operands import Role, strides_of
+from bsviz_kernels.operands import Converter, Role
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.triton_internals import without_checks
 from bsviz_kernels.tuning import HOPPER_GROUP_ROWS, Config, hopper_registers, padded_head_size
@@ -22,6 +22,8 @@ _Descriptor = without_checks(TensorDescriptor)
 
 
 def kernel(name: Pass, config: Config) -> Any:
+    if config.fused:
+        return fused_grad
     return wide_key_grad if config.shares_rows else _KERNELS[name]
 
 
@@ -30,13 +32,13 @@ def _layout(swizzle_bytes: int, element_bits: int, rank: int) -> Any:
     return gl.NVMMASharedLayout(swizzle_bytes, element_bits, rank)
 
 
-def operand(config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
+def operand(config: Config, role: Role, head_size: int) -> Converter:
     width = padded_head_size(head_size)
     # Shared memory has room to stage only half of a wider output.
     width = min(width, _WIDEST_OUTPUT_BOX) if role == "output" else width
     box = [1, 1, config.tile_n if role == "visited" else HOPPER_GROUP_ROWS, width]
     layout = _layout(128, 16, 4)
-    return lambda tensor: _Descriptor(tensor, tensor.shape, strides_of(tensor), box, layout)
+    return lambda tensor, shape, strides: _Descriptor(tensor, shape, strides, box, layout)
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:

@@ -26,7 +26,6 @@ from bsviz_kernels.hopper.fragments import (
 )
 from bsviz_kernels.hopper.rings import (
     GROUP_ROWS,
-    WIDEST_NARROW_HEAD,
     Ring,
     acquire,
     allocate,
@@ -48,6 +47,8 @@ from bsviz_kernels.options import Options
 from bsviz_kernels.scores import COARSE_MAX, INITIAL_MAX, LARGEST_FLOAT16, saved_lse, with_sink
 from bsviz_kernels.tables import read_mask_id, read_visit_range
 from bsviz_kernels.time_stamps import stamp_end, stamp_start
+
+WIDEST_NARROW_HEAD = gl.constexpr(128)
 
 
 @gluon.jit

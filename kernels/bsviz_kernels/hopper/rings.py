@@ -29,7 +29,6 @@ copy_in = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 GROUP_ROWS = gl.constexpr(tuning.HOPPER_GROUP_ROWS)
-WIDEST_NARROW_HEAD = gl.constexpr(128)
 PRODUCER_REGISTERS = gl.constexpr(tuning.HOPPER_PRODUCER_REGISTERS)
 
 
@@ -148,6 +147,18 @@ def matrix(buffer: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def own_matrix(
+    own: Ring, use: gl.tensor, step: gl.tensor, NTH: gl.constexpr, CONSUMER: gl.constexpr
+) -> gl.tensor:
+    """Like `matrix(box(...))`, inside a loop that counts `step` and does not change `use`."""
+    PARTS: gl.constexpr = own.buffers[NTH].shape[0] // own.full.shape[0]
+    # `step >> 31` is 0, but the compiler does not know it. It would otherwise compute the address of
+    # every slice of the matrix before the loop, and run out of registers to keep them.
+    index = _stage_and_phase(own, use)[0] * PARTS + CONSUMER + (step >> 31)
+    return matrix(own.buffers[NTH].index(index))
+
+
+@gluon.jit
 def _fill_all(ring: Ring, use: gl.tensor, place: gl.tuple) -> None:
     places = ()  # type: tuple
     for _ in gl.static_range(len(ring.descriptors)):
@@ -172,9 +183,9 @@ def produce(
     tasks, visits, _, first_task, end_task = tables
     TILE_M: gl.constexpr = GROUP_ROWS * own.buffers[0].shape[0] // own.full.shape[0]
     TILE_N: gl.constexpr = visited.buffers[0].shape[3]
-    # With large heads, the only stage of `own` is in use until the previous task ends. The first
-    # visit is copied before it, so that it need not wait too.
-    VISIT_FIRST: gl.constexpr = own.buffers[0].shape[4] > WIDEST_NARROW_HEAD
+    # Except in the dQ pass, a single stage of `own` is in use until the previous task ends. The
+    # first visit is copied before it, so that it need not wait too.
+    VISIT_FIRST: gl.constexpr = own.full.shape[0] == 1 and (BY_KEY or DELAY_VALUES)
     step = gl.to_tensor(0)
     before = (step, step, step)
     for task in range(first_task, end_task):

@@ -42,7 +42,7 @@ def passes_self_test(
     except Exception as failure:
         problem = f"{type(failure).__name__}: {failure}"
     if problem:
-        message = f"The Hopper kernel failed its self-test, so the portable one runs ({problem})."
+        message = f"The Hopper kernel failed its self-test, so a slower one runs ({problem})."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return problem is None
 

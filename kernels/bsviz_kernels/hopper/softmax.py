@@ -57,13 +57,23 @@ def _update_max_ptx(threshold: float) -> str:
 
 
 @gluon.jit
+def _thread_max(scores: gl.tensor) -> gl.tensor:
+    """Each thread's maximum in each row, as [rows, 4]."""
+    shaped = by_thread(scores)
+    # Each comparison waits for the one before it, so two short chains are faster than a long one.
+    chains = shaped.reshape([shaped.shape[0], 4, 2, shaped.shape[2] // 2])
+    largest = gl.max(gl.max(chains, 3), 2)
+    return gl.convert_layout(largest, gl.SliceLayout(2, shaped.type.layout), assert_trivial=True)
+
+
+@gluon.jit
 def softmax_step(scores: gl.tensor, row_max: gl.tensor, log2_scale: gl.tensor) -> tuple:
     """Runs one step of the online softmax on `scores`, [rows, TILE_N].
 
     Returns the weights, [rows, TILE_N], and three tensors of [rows, 4]: the sums of the weights,
     the new `row_max`, and the factor that rescales earlier sums to it.
     """
-    tile_max = gl.max(by_thread(scores), 2) * log2_scale
+    tile_max = _thread_max(scores) * log2_scale
     row_max, rescale = gl.inline_asm_elementwise(
         _update_max_ptx(RESCALE_THRESHOLD),
         "=&f,=&f,=&f,=&f,f,f,f,f",

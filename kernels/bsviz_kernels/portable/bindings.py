@@ -1,12 +1,11 @@
 """Converts arguments for the portable kernels. See `kernel_launcher.Bindings`."""
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from bsviz_kernels.operands import Role, by_pointer, strides_of
+from bsviz_kernels.operands import Converter, Role, with_byte_strides
 from bsviz_kernels.plan import Pass
 from bsviz_kernels.portable.backward import key_grad, query_grad
 from bsviz_kernels.portable.forward import attend
@@ -21,12 +20,12 @@ def kernel(name: Pass, config: Config) -> Any:
     return _KERNELS[name]
 
 
-def operand(config: Config, role: Role, head_size: int) -> Callable[[Tensor], Any]:
+def operand(config: Config, role: Role, head_size: int) -> Converter:
     if not config.tma:
-        return by_pointer
+        return lambda tensor, shape, strides: with_byte_strides(tensor, strides)
     rows = (1, config.tile_n) if role == "visited" else (config.packed_heads, config.tile_m)
     box = [1, *rows, padded_head_size(head_size)]
-    return lambda tensor: _Descriptor(tensor, tensor.shape, strides_of(tensor), box)
+    return lambda tensor, shape, strides: _Descriptor(tensor, shape, strides, box)
 
 
 def visited_statistics(tensor: Tensor, config: Config) -> Any:

@@ -38,10 +38,12 @@ def _top_pairs(loop: Loop, q: Tensor, k: Tensor) -> Allows:
     return listed_pairs(choose(loop, q, k, size), size, size, causal=True)
 
 
-def choose_and_attend(loop: Loop, q: Tensor, k: Tensor) -> list[Method]:
+def choose_and_attend(loop: Loop, q: Tensor, k: Tensor, deterministic: bool = True) -> list[Method]:
     def step(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         blocks = choose(loop, q, k, loop.block_size)
-        return selected_attention(q, k, v, blocks, loop.block_size, causal=True)
+        return selected_attention(
+            q, k, v, blocks, loop.block_size, causal=True, deterministic=deterministic
+        )
 
     return [Method("bsviz", [step], _top_pairs(loop, q, k))]
 

@@ -14,7 +14,18 @@ from bsviz.bench.records import Timing
 from bsviz.bench.suite.loops import cases, choosing, decoding, host_time, nsa
 from bsviz.bench.suite.loops.method import Method, dense_causal
 from bsviz.bench.suite.measuring import ceilings, stamp
-from bsviz.bench.suite.records import DENSE, FLEX, NSA, OURS, SLICED, VARLEN, Loop, LoopPoint, Loops
+from bsviz.bench.suite.records import (
+    DENSE,
+    FLEX,
+    FUSED,
+    NSA,
+    OURS,
+    SLICED,
+    VARLEN,
+    Loop,
+    LoopPoint,
+    Loops,
+)
 from bsviz.bench.suite.workers import Workers, rank
 from bsviz.bench.timing import as_call, measure_host, measure_steps
 from bsviz.compute.backends import resolve
@@ -31,6 +42,7 @@ _JOBS: dict[tuple[str, str], list[Methods]] = {
     (cases.DECODE_WINDOW, SLICED): [decoding.sliced_cache],
     (cases.DECODE_WINDOW, DENSE): [decoding.whole_cache],
     (cases.TOP_BLOCKS, OURS): [choosing.choose_and_attend],
+    (cases.TOP_BLOCKS, FUSED): [partial(choosing.choose_and_attend, deterministic=False)],
     (cases.TOP_BLOCKS, FLEX): [
         partial(choosing.choose_and_flex, variant=at) for at in range(len(choosing.FLEX_VARIANTS))
     ],
@@ -107,9 +119,9 @@ def measure_loops(loops: Sequence[Loop], flex: bool, report: Report) -> list[Loo
     jobs = [
         LoopJob(loop, contender, methods)
         for loop in loops
-        for contender in (OURS, *cases.KINDS[loop.kind].peers)
-        for methods in _JOBS[loop.kind, contender]
-        if flex or contender != FLEX
+        for contender in (OURS, FUSED, *cases.KINDS[loop.kind].peers)
+        for methods in _JOBS.get((loop.kind, contender), [])
+        if (flex or contender != FLEX) and (loop.workload.backward or contender != FUSED)
     ]
     # The slowest to compile start first.
     jobs.sort(key=lambda job: (job.contender not in (FLEX, OURS), not job.loop.workload.backward))

@@ -2,7 +2,7 @@
 
 from bsviz import wording
 from bsviz.bench.suite.loops.cases import KINDS
-from bsviz.bench.suite.records import NSA, OURS, SLICED, VARLEN, Loop, LoopPoint, Loops
+from bsviz.bench.suite.records import FUSED, NSA, OURS, SLICED, VARLEN, Loop, LoopPoint, Loops
 from bsviz.bench.suite.tables import CONTENDER_TITLES, Rows, as_ratio, in_ms, with_spread
 
 _TITLES = CONTENDER_TITLES | {
@@ -24,9 +24,10 @@ def _call_ms(point: LoopPoint, contender: str) -> str:
     return in_ms(point.timings[contender].call_ms if contender in point.timings else None)
 
 
-def _rows(loops: Loops, point: LoopPoint) -> Rows:
+def _rows(loops: Loops, point: LoopPoint, own: str) -> Rows:
     """One row for each peer. What does not depend on the peer is only in the first."""
-    ours = {"Step": _title(point.loop), "bsviz": with_spread(point, OURS)}
+    title = _title(point.loop) + (" and deterministic=False" if own == FUSED else "")
+    ours = {"Step": title, "bsviz": with_spread(point, own)}
     if point.bytes_read:
         share = loops.bandwidth_share(point)
         ours["Share of bandwidth"] = "–" if share is None else wording.percent(share)
@@ -37,8 +38,10 @@ def _rows(loops: Loops, point: LoopPoint) -> Rows:
         | {
             "Peer": _TITLES.get(peer, "–"),
             "Peer's time": with_spread(point, peer),
-            "Host speedup" if point.host_time else "Device speedup": as_ratio(point.speedup(peer)),
-            "Wall time: bsviz, peer": f"{_call_ms(point, OURS)}, {_call_ms(point, peer)}",
+            "Host speedup" if point.host_time else "Device speedup": as_ratio(
+                point.speedup(peer, own)
+            ),
+            "Wall time: bsviz, peer": f"{_call_ms(point, own)}, {_call_ms(point, peer)}",
         }
         for at, peer in enumerate(peers or [""])
     ]
@@ -51,7 +54,8 @@ def loop_tables(loops: Loops) -> dict[str, Rows]:
             title = "Host time, ms"
         else:
             title = f"{'Decoding' if point.bytes_read else 'Blocks chosen at run time'}, ms"
-        tables.setdefault(title, []).extend(_rows(loops, point))
+        for own in (OURS, FUSED) if FUSED in point.timings else (OURS,):
+            tables.setdefault(title, []).extend(_rows(loops, point, own))
     return tables
 
 
