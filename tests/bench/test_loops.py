@@ -56,7 +56,7 @@ def test_every_loop_is_checked_timed_printed_and_recorded(monkeypatch, tmp_path,
         contenders = {OURS, *cases.KINDS[point.loop.kind].peers}
         if point.loop.kind == cases.TOP_BLOCKS and point.loop.workload.backward:
             contenders.add(FUSED)
-        assert set(point.not_measured) == contenders & {FLEX, FUSED, NSA, VARLEN}
+        assert set(point.not_measured) == contenders & {FLEX, NSA, VARLEN}
         assert set(point.timings) == contenders - {FLEX, NSA, VARLEN}
     printed = json.loads(capsys.readouterr().out)["loops"]["points"]
     assert [each["bandwidth_share"] is not None for each in printed] == [True] * 2 + [False] * 4

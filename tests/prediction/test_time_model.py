@@ -131,7 +131,7 @@ def test_outside_the_calibrated_shapes_there_is_no_number(block_size, changes, c
 
 
 def test_a_calibration_without_a_tile_side_or_a_sample_s_side_still_opens(tmp_path):
-    stored = json.loads(cards.path_of("h200").read_text())
+    stored = json.loads(cards.SHIPPED["h200"].read_text())
     measured = stored["measurements"]
     del stored["constants"][:2], measured["kernels"][:2]
     for sample in measured["sparse"] + measured["dense"]:
