@@ -13,6 +13,7 @@ from bsviz.bench.suite.loops import cases, choosing, decoding, host_time, measur
 from bsviz.bench.suite.records import (
     DENSE,
     FLEX,
+    FUSED,
     NSA,
     OURS,
     VARLEN,
