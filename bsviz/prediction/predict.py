@@ -23,7 +23,10 @@ _EXTRAPOLATION_FACTOR = 2
 
 
 def most_tiles(pattern: Pattern, active_blocks: int) -> int:
-    """An upper bound on one head's tiles, and so on the work of scheduling them."""
+    """An upper bound on one head's tiles of the usual side, and so on the work of scheduling them.
+
+    The kernel takes a smaller side only if most of its tiles are empty, which limits that work too.
+    """
     side = min(tile_side(pattern.block_size), _LARGE_BLOCK_TILE_SIDE)
     spanned = math.ceil(pattern.block_size / side) + (pattern.block_size % side > 0)
     return active_blocks * spanned**2
@@ -67,7 +70,7 @@ def _kernel_index(side: int, workload: Workload, measured: Measurements) -> int 
         if kernel.runs(side, workload, measured.card):
             return at
     cause = "With these shared key heads" if workload.group > 1 else "In this version of bsviz"
-    return NoPrediction(f"{cause}, another kernel runs than the one that was calibrated.")
+    return NoPrediction(f"{cause}, another kernel runs in tiles of {side} than the calibrated one.")
 
 
 def _is_beyond(ms: float, samples: list[Sample]) -> bool:

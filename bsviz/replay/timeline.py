@@ -80,8 +80,8 @@ def _simulate(usual: Schedule, count: int, setting: switches.Switches) -> Simula
 def require_drawable(pattern: Pattern, heads: int, config: tuning.Config) -> None:
     if (rows := heads * -(-pattern.seq_len // config.tile_m)) > _MOST_ROWS:
         raise PatternError(
-            f"The heads have {rows:,} rows of tiles in all, and the timeline draws up to "
-            f"{_MOST_ROWS:,}. Use fewer heads or tokens."
+            f"In tiles of {config.tile_m} queries, the heads have {rows:,} rows in all, and the "
+            f"timeline draws up to {_MOST_ROWS:,}. Use fewer heads or tokens."
         )
     if work(pattern).block_pairs > _MOST_TILES * config.tile_m * config.tile_n:
         raise PatternError(

@@ -49,7 +49,7 @@ def applies(plan: ListPlan, query: Tensor, key: Tensor) -> bool:
 
 
 def choice(plan: ListPlan, lists: ChosenLists, query: Tensor, value: Tensor) -> tile_choice.Choice:
-    """The host does not know the blocks, so the tiles suit the block size, and all slots count."""
+    """The host does not know the blocks, so it keeps the usual side and assumes no unused slot."""
     side = tuning.tile_side(math.gcd(lists.block_size, lists.query_block))
     batch, heads, tokens, head_size = query.shape
     sizes = head_size, side, plan.portable, value.shape[3]

@@ -24,11 +24,12 @@ def launchers_for(
 ) -> dict[Pass, KernelLauncher]:
     """The launcher of each pass. A Hopper kernel that fails its self-test is replaced."""
     sizes = query.shape[3], value.shape[3]
-    variant = passes, configs, query.dtype, query.device, sizes, option_types(options)
+    own_configs = tuple([getattr(configs, name) for name in passes])
+    variant = passes, own_configs, query.dtype, query.device, sizes, option_types(options)
     if variant not in _launchers:
         if is_capturing(query):
             raise RuntimeError("Call attention once with these shapes before capturing a graph.")
-        chosen = {name: getattr(configs, name) for name in passes}
+        chosen = dict(zip(passes, own_configs, strict=True))
         # Gluon is experimental, so a Hopper kernel has to pass a self-test before it is used.
         needs_test = query.is_cuda and any(config.hopper for config in chosen.values())
         if needs_test and not passes_self_test(passes, configs, options, query, value):

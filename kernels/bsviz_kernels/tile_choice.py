@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bsviz_kernels import tuning
-from bsviz_kernels.tile_counts import SIDES, active_tiles, share_in_long_columns
+from bsviz_kernels.tile_counts import SIDES, Count, share_in_long_columns, tile_counts
 from bsviz_kernels.tiles import Tiles
 from bsviz_kernels.tuning import Card, Config, Configs, ceil_div, padded_head_size
 
@@ -49,8 +49,10 @@ _FUSED_COSTS = {64: Cost(17.5, 50.0), 128: Cost(31.5, 100.0)}
 # While a long column runs, the other programs go on to later heads, and its sums of dQ leave the L2
 # cache. A tile in such a column takes this much longer in the fused kernel.
 _LONG_COLUMN_SURCHARGE = 0.45
+# The cost of a row includes two partial tiles. Each further one costs this much more than a full one.
+_MASKS_IN_ROW_COST, _MASK_SURCHARGE = 2, 0.3
 _FORWARD, _BACKWARD = 0, 1
-# Another side may have to be compiled, so it must save more than this share and this time.
+# Another side may have to be compiled, so it must save more than 4% and more than 5 µs.
 _LEAST_SHARE, _LEAST_NANOSECONDS = 0.04, 5000
 
 
@@ -85,8 +87,13 @@ class Choice(NamedTuple):
     """The fused backward kernel, if there is one and it is faster than the two of `configs`."""
 
 
-Work = Mapping[int, tuple[int, int]]
-"""For each tile side, the active tiles and the rows of tiles, in all heads and samples."""
+Work = Mapping[int, tuple[float, int]]
+"""For each tile side, the `_weighted_tiles` and the rows of tiles, in all heads and samples."""
+
+
+def _weighted_tiles(count: Count, rows: int) -> float:
+    """The active tiles, and what their masks add to them."""
+    return count.active + _MASK_SURCHARGE * max(0, count.partial - _MASKS_IN_ROW_COST * rows)
 
 
 def for_blocks(shapes: Shapes, blocks: Sequence[Tiles], copies: int) -> Choice:
@@ -94,20 +101,18 @@ def for_blocks(shapes: Shapes, blocks: Sequence[Tiles], copies: int) -> Choice:
     if not shapes.has_costs:
         return for_work(shapes, {})
     distinct = Counter(blocks)
-    counted = [(active_tiles(each), count) for each, count in distinct.items()]
-    work = {
-        side: (
-            copies * sum(count * tiles[side] for tiles, count in counted),
-            copies * len(blocks) * ceil_div(blocks[0].seq_len, side),
-        )
-        for side in SIDES
-        if all(side in tiles for tiles, _ in counted)
-    }
+    counted = [(tile_counts(each), copies * heads) for each, heads in distinct.items()]
+    work = {}
+    for side in SIDES:
+        if all(side in counts for counts, _ in counted):
+            rows = ceil_div(blocks[0].seq_len, side)
+            tiles = sum(heads * _weighted_tiles(counts[side], rows) for counts, heads in counted)
+            work[side] = tiles, copies * len(blocks) * rows
     return for_work(shapes, work, max(map(share_in_long_columns, distinct)))
 
 
 def for_work(shapes: Shapes, work: Work, long_share: float = 0) -> Choice:
-    """Chooses among the sides in `work`. `long_share` is that of the tiles in long columns."""
+    """Chooses among the sides in `work`. `long_share` is the fraction of tiles in long columns."""
     usual = tuning.tile_side(shapes.block_size)
     if not shapes.has_costs or usual not in work:
         return Choice(usual, shapes.configs(usual), None)

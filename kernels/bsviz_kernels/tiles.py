@@ -133,6 +133,8 @@ def retile(source: Tiles, height: int, width: int) -> Tiles:
         )
     if source.height % height == source.width % width == width % 8 == 0:
         return _split(source, height, width)
+    if height % source.height == width % source.width == source.width % 8 == 0:
+        return _join_whole(source, height, width)
     return _join_pieces(source, height, width)
 
 
@@ -160,6 +162,35 @@ def _split(source: Tiles, height: int, width: int) -> Tiles:
     if down > 1:
         kept = kept[rows.take(kept).argsort(kind="stable")]
     rows, columns, mask_ids = rows.take(kept), columns.take(kept), mask_ids.take(kept)
+    return Tiles(source.seq_len, height, width, rows, columns, mask_ids, masks)
+
+
+def _join_whole(source: Tiles, height: int, width: int) -> Tiles:
+    """Retiles where each piece is a whole source tile, and is made of whole bytes of a new mask."""
+    down, across = height // source.height, width // source.width
+    column_count = -(-source.seq_len // width)
+    place_of_piece = (source.rows // down).astype(
+        np.int64
+    ) * column_count + source.columns // across
+    places = np.sort(place_of_piece)
+    places = places[np.diff(places, prepend=-1) != 0]
+    # Two extra masks at the end are the ones that _EMPTY (-2) and FULL (-1) select.
+    extra = np.zeros((2, *source.masks.shape[1:]), np.uint8)
+    extra[FULL] = 255
+    piece_ids = np.full((len(places), down, across), _EMPTY, np.int32)
+    piece_ids[places.searchsorted(place_of_piece), source.rows % down, source.columns % across] = (
+        source.mask_ids
+    )
+    partial = np.flatnonzero((piece_ids != FULL).any(axis=(1, 2)))
+    # Tiles with the same pieces have the same mask, so only one of them is built.
+    distinct_ids, distinct_of_tile = distinct_masks(piece_ids[partial].view(np.uint8))
+    pieces = np.concatenate([source.masks, extra])[distinct_ids.view(np.int32)]
+    masks, mask_of_distinct = distinct_masks(
+        pieces.transpose(0, 1, 3, 2, 4).reshape(-1, height, width // 8)
+    )
+    mask_ids = np.full(len(places), FULL, np.int32)
+    mask_ids[partial] = mask_of_distinct[distinct_of_tile]
+    rows, columns = (part.astype(np.int32) for part in np.divmod(places, column_count))
     return Tiles(source.seq_len, height, width, rows, columns, mask_ids, masks)
 
 

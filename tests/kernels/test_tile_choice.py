@@ -5,7 +5,7 @@ import bsviz
 from bsviz.pattern.pattern import layout_of
 from bsviz.replay.timeline import H200
 from bsviz_kernels import tile_choice, tuning
-from bsviz_kernels.tile_counts import SIDES, active_tiles
+from bsviz_kernels.tile_counts import SIDES, tile_counts
 from specs import make, patterns, window
 
 
@@ -23,8 +23,9 @@ def test_the_counts_are_those_of_the_token_mask(pattern):
     mask = pattern.token_mask()
     for side in SIDES:
         starts = range(0, pattern.seq_len, side)
-        count = sum(mask[y : y + side, x : x + side].any() for y in starts for x in starts)
-        assert active_tiles(layout_of(pattern).tiles())[side] == count
+        pairs = [mask[y : y + side, x : x + side].sum() for y in starts for x in starts]
+        counts = sum(each > 0 for each in pairs), sum(0 < each < side**2 for each in pairs)
+        assert tile_counts(layout_of(pattern).tiles())[side] == counts
 
 
 @pytest.mark.parametrize(("keys", "head_size", "side"), [(128, 64, 64), (4096, 128, 128)])
@@ -38,6 +39,12 @@ def test_equal_pairs_get_the_same_kernels_in_any_block_size(keys, head_size, sid
 def test_scattered_blocks_keep_their_own_side(block_size):
     pattern = make(8192, block_size, {"type": "random", "per_row": 256 // block_size})
     assert chosen(pattern).configs == tuning.choose(H200, 2, 128, block_size)
+
+
+def test_tiles_that_would_all_need_a_mask_must_save_more():
+    # A quarter of the blocks is active, so every tile of 128 is, but none is full.
+    assert chosen(make(8192, 16, {"type": "random", "per_row": 112})).forward_side == 16
+    assert chosen(make(8192, 16, window(56))).forward_side == 128
 
 
 def test_the_side_stays_where_little_is_saved_or_nothing_was_measured():

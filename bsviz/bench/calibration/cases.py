@@ -10,9 +10,10 @@ from numpy.random import Generator
 
 from bsviz.analysis.work.counts import work
 from bsviz.analysis.work.effort import Effort, effort
-from bsviz.bench.calibration.records import Case
+from bsviz.bench.calibration.records import Case, forward_side, packs_heads
 from bsviz.errors import PatternError
 from bsviz.pattern import PRESETS, Pattern, preset
+from bsviz_kernels.tuning import Card
 
 TILE_SIDES, HEAD_SIZES, DTYPES = (16, 32, 64, 128), (64, 128), ("bfloat16", "float16")
 SHAPES = tuple(itertools.product(TILE_SIDES, HEAD_SIZES))
@@ -24,8 +25,7 @@ _SPARSE_COUNTS, _DENSE_COUNTS = (75, 25), (24, 10)
 _SHORTEST, _LONGEST, _MOST_BLOCKS = 128, 262_144, 2048
 # These keep a call under about 10 ms on an H200, and the host's work for a case about as short.
 _MOST_FLOPS, _MOST_TILES, _MOST_ROWS = 2**41, 2**18, 2**16
-# Other block sizes that tiles of each side suit.
-_OTHER_BLOCK_SIZES = {16: (8, 12), 32: (24, 96), 64: (48, 100, 192), 128: (256, 512)}
+_OTHER_BLOCK_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 100, 128, 192, 256, 512)
 
 
 def _log_uniform(random: Generator, least: float, most: float) -> int:
@@ -64,8 +64,8 @@ def _rules(random: Generator, seq_len: int, blocks: int) -> list[dict[str, Any]]
 
 
 def _pattern(random: Generator, side: int) -> Pattern:
-    block_size = side if random.random() < 0.85 else int(random.choice(_OTHER_BLOCK_SIZES[side]))
-    seq_len = _length(random, min(_LONGEST, _MOST_BLOCKS * side))
+    block_size = side if random.random() < 0.7 else int(random.choice(_OTHER_BLOCK_SIZES))
+    seq_len = _length(random, min(_LONGEST, _MOST_BLOCKS * min(side, block_size)))
     if random.random() < 0.3:
         return preset(str(random.choice(list(PRESETS))), seq_len, block_size).replace(name="")
     return Pattern(
@@ -90,7 +90,10 @@ def _is_quick(case: Case, seq_len: int, pairs: int) -> bool:
     return seq_len * features <= MOST_ELEMENTS and 4 * pairs * features <= _MOST_FLOPS
 
 
-def _sparse(random: Generator, side: int, head_size: int, held_out: bool) -> Iterator[Case]:
+def _sparse(
+    random: Generator, side: int, head_size: int, held_out: bool, card: Card
+) -> Iterator[Case]:
+    """Cases that run on this card in tiles of `side`."""
     while True:
         try:
             pattern = _pattern(random, side)
@@ -98,10 +101,18 @@ def _sparse(random: Generator, side: int, head_size: int, held_out: bool) -> Ite
             continue
         case = _case(random, pattern, head_size, held_out)
         rows = case.batch * case.heads * pattern.seq_len // side
-        if rows <= _MOST_ROWS and effort(pattern) != Effort.LARGE:
-            pairs = work(pattern).block_pairs
-            if pairs <= _MOST_TILES * side**2 and _is_quick(case, pattern.seq_len, pairs):
-                yield case
+        if (
+            rows > _MOST_ROWS
+            or packs_heads(side, case.workload, card)
+            or effort(pattern) == Effort.LARGE
+        ):
+            continue
+        pairs = work(pattern).block_pairs
+        is_quick = pairs <= _MOST_TILES * min(side, pattern.block_size) ** 2 and _is_quick(
+            case, pattern.seq_len, pairs
+        )
+        if is_quick and forward_side(pattern, case.workload, card) == side:
+            yield case
 
 
 def _dense(random: Generator, head_size: int, held_out: bool) -> Iterator[Case]:
@@ -115,17 +126,18 @@ def _dense(random: Generator, head_size: int, held_out: bool) -> Iterator[Case]:
             yield case
 
 
-def sparse_cases(seed: int) -> Iterator[Case]:
+def sparse_cases(seed: int, card: Card) -> Iterator[tuple[Case, int]]:
+    """Each case with its tile side."""
+    seen: list[tuple[dict[str, Any], int]] = []
     for side, head_size in SHAPES:
-        seen: list[dict[str, Any]] = []
         for held_out, count in enumerate(_SPARSE_COUNTS):
             random = np.random.default_rng([seed, side, head_size, held_out])
-            cases = _sparse(random, side, head_size, bool(held_out))
-            # A held-out pattern must not be one that the same kernel was fitted on.
-            new = (case for case in cases if case.spec not in seen)
+            cases = _sparse(random, side, head_size, bool(held_out), card)
+            # A held-out pattern must not be one that is also fitted at the same head size.
+            new = (case for case in cases if (case.spec, head_size) not in seen)
             for case in itertools.islice(new, count):
-                seen.append(case.spec)
-                yield case
+                seen.append((case.spec, head_size))
+                yield case, side
 
 
 def dense_cases(seed: int) -> Iterator[Case]:

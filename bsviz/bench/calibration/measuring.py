@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bsviz.bench import baselines
 from bsviz.bench.calibration import cases
-from bsviz.bench.calibration.records import Case, Kernel, Measurements, Sample, forward_side
+from bsviz.bench.calibration.records import Case, Kernel, Measurements, Sample
 from bsviz.bench.checker import QUICK_ROWS, Checker
 from bsviz.bench.machine import best_device, random_tensors
 from bsviz.bench.records import Workload
@@ -118,19 +118,17 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
     # The processes fill Triton's cache on disk. Nothing is timed until they have ended.
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         compiled = [pool.submit(_checked_config, *variant) for variant in variants]
-        drawn = [(case, case.pattern) for case in cases.sparse_cases(seed)]
-        sparse_cases = [(case, p, forward_side(p, case.workload, card)) for case, p in drawn]
+        sparse_cases = list(cases.sparse_cases(seed, card))
         dense_cases = [(case, _dense_contenders(case, inputs)) for case in cases.dense_cases(seed)]
         configs = [each.result() for each in compiled]
 
     kernels = [Kernel(*shape, config) for shape, config in zip(cases.SHAPES, configs, strict=False)]
     sparse, dense = [], []
-    for done, (case, pattern, side) in enumerate(sparse_cases):
+    for done, (case, side) in enumerate(sparse_cases):
         report(0.4 + 0.5 * done / len(sparse_cases), "Timing the kernel")
-        if any(kernel.runs(side, case.workload, card) for kernel in kernels):
-            call = partial(attention, *inputs.of(case), pattern, backend="triton")
-            call()
-            sparse.append(Sample(case, _brief_ms(call, device), side))
+        call = partial(attention, *inputs.of(case), case.pattern, backend="triton")
+        call()
+        sparse.append(Sample(case, _brief_ms(call, device), side))
     for done, (case, contenders) in enumerate(dense_cases):
         report(0.9 + 0.1 * done / len(dense_cases), "Timing dense attention")
         dense.append(Sample(case, _fastest_ms(contenders, device)))

@@ -16,6 +16,11 @@ def _shapes(block_size: int, workload: Workload, card: Card) -> tile_choice.Shap
     return tile_choice.Shapes(card, *sizes, alike_heads=workload.group)
 
 
+def packs_heads(side: int, workload: Workload, card: Card) -> bool:
+    """Whether shared key heads select another kernel, which is not calibrated."""
+    return _shapes(side, workload, card).configs(side).forward.packed_heads > 1
+
+
 def forward_side(pattern: Pattern, workload: Workload, card: Card) -> int:
     """The tile side that the forward pass chooses on this card."""
     shapes, heads = _shapes(pattern.block_size, workload, card), workload.batch * workload.heads

@@ -200,7 +200,8 @@ def key_row_factors(
     weights = gl.exp2(scores * call_options.log2_scale - row_lse)
     weight_grads = warpgroup_mma_wait(0, deps=[pending_weight_grads])
     score_grads = weights * (weight_grads - per_column(visited, step, 3, scores))
-    # There are no registers for the unmasked scores. A tanh is at least -1, so this only undoes -inf.
+    # Masked scores are -inf. Raising them to -1 avoids NaN and changes no other tanh, and it needs
+    # fewer registers than keeping the unmasked scores.
     score_grads = through_cap(score_grads, gl.maximum(scores, -1.0), call_options)
     return weights.to(key.dtype), score_grads.to(key.dtype)
 

@@ -84,14 +84,15 @@ def _add_query_grads(sums: gl.tensor, part: gl.tensor, grads: gl.tensor) -> None
 def _part_of_visit(
     visits: gl.tensor,
     visit: gl.tensor,
-    heads: gl.tuple,
+    first_head: gl.tensor,
+    seq_len: gl.tensor,
     CONSUMER: gl.constexpr,
     TILE_N: gl.constexpr,
 ) -> gl.tensor:
-    """`heads` is the task's first query head, counted over all samples, and the heads' length."""
+    """`first_head` is the task's first query head, counted over all samples."""
     target = read_target(visits, visit)
-    head = heads[0] + (target >> MEMBER_SHIFT)
-    return part_number(head, target & COLUMN_BITS, heads[1], TILE_N) + CONSUMER
+    head = first_head + (target >> MEMBER_SHIFT)
+    return part_number(head, target & COLUMN_BITS, seq_len, TILE_N) + CONSUMER
 
 
 @gluon.jit
@@ -114,7 +115,7 @@ def _visit(
     for_values = gl.convert_layout(weights, operand_layout(dv.shape[1]))
     for_keys = gl.convert_layout(score_grads, operand_layout(dk.shape[1]))
     output_grad = matrix(box(visited, step, 1))
-    # Each order is the faster one for its tile shape, by about 7%.
+    # dV starts before the handover in wide tiles, and after it in narrow ones. Each is 7% faster so.
     VALUES_FIRST: gl.constexpr = weights.shape[1] > GROUP_ROWS
     if VALUES_FIRST:
         pending_dv = warpgroup_mma(for_values, output_grad, dv, is_async=True)
@@ -158,7 +159,7 @@ def _consume(
     for task in range(first_task, end_task):
         first_visit, end_visit = read_visit_range(tasks, task)
         first_head = task_field(tasks, task, TASK_HEAD) * group_size
-        query_heads = (task_field(tasks, task, TASK_BATCH) * heads + first_head, seq_len)
+        first_head += task_field(tasks, task, TASK_BATCH) * heads
         dk = gl.zeros([GROUP_ROWS, PADDED_HEAD_SIZE], gl.float32, product_layout(PADDED_HEAD_SIZE))
         dv = dk
         acquire(own, task - first_task)
@@ -167,11 +168,14 @@ def _consume(
             dk, dv = _visit(rings, step, tile, (dk, dv), (), call_options, CONSUMER)
             step += 1
             for visit in range(first_visit + 1, end_visit):
-                earlier = (sums, _part_of_visit(visits, visit - 1, query_heads, CONSUMER, TILE_N))
+                earlier_part = _part_of_visit(
+                    visits, visit - 1, first_head, seq_len, CONSUMER, TILE_N
+                )
+                earlier = (sums, earlier_part)
                 next_tile = (visits, visit, masks)
                 dk, dv = _visit(rings, step, next_tile, (dk, dv), earlier, call_options, CONSUMER)
                 step += 1
-            part = _part_of_visit(visits, end_visit - 1, query_heads, CONSUMER, TILE_N)
+            part = _part_of_visit(visits, end_visit - 1, first_head, seq_len, CONSUMER, TILE_N)
             pending = _start_query_grads(own, handover, step - 1, CONSUMER)
             dq = warpgroup_mma_wait(0, deps=[pending])
             release(handover, step - 1)

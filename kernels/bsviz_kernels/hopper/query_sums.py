@@ -88,7 +88,7 @@ def write_query_grads(
     HEAD_SIZE: tl.constexpr,
     PADDED_SIZE: tl.constexpr,
 ) -> None:
-    # The last sums come first, because they are still in the L2 cache.
+    # The sums are read in reverse order, because the newest are still in the L2 cache.
     block = tl.num_programs(0) - 1 - tl.program_id(0)
     batch, head, first, _ = _place(block, seq_len, heads, SIDE)
     for nth in tl.static_range(PADDED_SIZE // SIDE):

@@ -184,7 +184,7 @@ def produce(
     TILE_M: gl.constexpr = GROUP_ROWS * own.buffers[0].shape[0] // own.full.shape[0]
     TILE_N: gl.constexpr = visited.buffers[0].shape[3]
     # Except in the dQ pass, a single stage of `own` is in use until the previous task ends. The
-    # first visit is copied before it, so that it need not wait too.
+    # first visit is copied before `own`, so that the visit does not have to wait for that too.
     VISIT_FIRST: gl.constexpr = own.full.shape[0] == 1 and (BY_KEY or DELAY_VALUES)
     step = gl.to_tensor(0)
     before = (step, step, step)
