@@ -61,7 +61,7 @@ def test_every_loop_is_checked_timed_printed_and_recorded(monkeypatch, tmp_path,
         assert set(point.timings) == contenders - {FLEX, NSA, VARLEN}
     printed = json.loads(capsys.readouterr().out)["loops"]["points"]
     assert [each["bandwidth_share"] is not None for each in printed] == [True] * 2 + [False] * 4
-    assert [len(rows) for rows in tables.loop_tables(kept.loops).values()] == [3, 3, 2]
+    assert [len(rows) for rows in tables.loop_tables(kept.loops).values()] == [3, 4, 2]
     assert len(tables.gaps(kept.loops)) == 3
 
 
