@@ -64,7 +64,7 @@ def timed_step(model: Any, tokens: torch.Tensor, cache: Any) -> tuple[torch.Tens
     """The next token and the wall time in ms. Like `generate`, it waits for the token."""
     start = time.perf_counter()
     token = model(tokens, cache=cache, logits_to_keep=1).logits.argmax(-1)
-    token.item()
+    token.tolist()
     return token, 1000 * (time.perf_counter() - start)
 
 
@@ -86,6 +86,7 @@ def one_round(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--tokens", type=int, default=65536, help="the prompt's length")
+    parser.add_argument("--batch", type=int, default=1, help="the number of prompts")
     parser.add_argument("--window", type=int, default=4096, help="the keys that a query attends")
     parser.add_argument("--new-tokens", type=int, default=24, help="timed tokens in each round")
     parser.add_argument("--rounds", type=int, default=2, help="timed rounds, after one to warm up")
@@ -100,7 +101,7 @@ def main() -> None:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-        prompt = torch.randint(config.vocab_size, (1, given.tokens))
+        prompt = torch.randint(config.vocab_size, (given.batch, given.tokens))
     window = {"type": "window", "unit": "tokens", "radius": given.window - 1}
     pattern = bsviz.Pattern(seq_len=length, block_size=128, causal=True, rules=[window])
     variants: dict[str, Variant] = {
@@ -113,7 +114,8 @@ def main() -> None:
     }
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers "
-        f"{transformers.__version__}; {given.tokens:,} tokens, a window of {given.window:,}"
+        f"{transformers.__version__}; {given.batch} × {given.tokens:,} tokens, a window of "
+        f"{given.window:,}"
     )
     rounds: dict[str, list[tuple[float, list[float], int]]] = {name: [] for name in variants}
     # The variants take turns, so that a change in the machine's speed affects them all.

@@ -12,7 +12,7 @@ from bsviz.bench.checker import Checker
 from bsviz.bench.machine import random_tensors
 from bsviz.bench.records import Timing, Workload
 from bsviz.bench.suite import cases, experiments, fa4_job, recording, tables, workers
-from bsviz.bench.suite.records import DENSE, FA4, OURS, Point, gain_over_faster_peer
+from bsviz.bench.suite.records import DENSE, FA4, FUSED, OURS, Point, gain_over_faster_peer
 from bsviz.bench.verify import verify
 from bsviz.progress import silent
 from specs import make, window
@@ -24,6 +24,21 @@ GROUPED = Workload(2, 4, 8, "float32", backward=True, backend="torch", key_heads
 def point(series, **medians):
     timings = {name: Timing(name, ms, ms, ms, ms, 0) for name, ms in medians.items()}
     return Point(series, 0, Workload(), seq_len=8192, timings=timings)
+
+
+def suite_of(points, **parts):
+    return replace(
+        recording.shipped().suite,
+        forward=points,
+        forward_and_backward=points,
+        changed_pattern_ms={each.series: 1 for each in points},
+        **parts,
+    )
+
+
+def headline(suite):
+    script = runpy.run_path(Path(__file__).parents[2] / "docs" / "update_figures.py")
+    return script["headline"](suite)
 
 
 def test_the_model_cases_have_the_models_shapes():
@@ -90,19 +105,38 @@ def test_the_headline_is_against_the_faster_peer_of_each_case_and_names_the_loss
     points[2].not_measured[FA4] = "its blocks are too small"
     assert gain_over_faster_peer(points) == pytest.approx(2)
     assert gain_over_faster_peer([*points, point("D", bsviz=1)]) is None
-    suite = replace(
-        recording.shipped().suite,
-        forward=points,
-        forward_and_backward=points,
-        small_blocks=points[2:],
-        changed_pattern_ms={each.series: 1 for each in points},
-    )
-    text = runpy.run_path(Path(__file__).parents[2] / "docs" / "update_figures.py")["headline"](
-        suite
-    )
+    suite = suite_of(points, small_blocks=points[2:])
+    text = headline(suite)
+    assert "deterministic" not in text
     assert "FlashAttention-4 (which ran 2 of the 3), **2.000×** forward" in text
     assert "forward, bsviz is **slower** than that on B, 128/256 (0.50×);" in text
     rows = tables.suite_tables(suite)["Forward, ms"]
     assert [row["Over the faster peer"] for row in rows] == ["8.00×", "0.50×", "2.00×", "2.000×"]
     (gap,) = tables.suite_gaps(suite)
     assert gap.startswith("FlashAttention-4 was not measured on C, 32/64, forward")
+
+
+def test_the_fused_pass_counts_only_where_it_is_faster_and_never_hides_the_default():
+    points = [
+        point("A, 128/128", bsviz=4, flex=2, dense=10, **{FUSED: 1}),
+        point("B, 128/64", bsviz=2, flex=1, dense=10, **{FUSED: 4}),
+        point("C, 64/64", bsviz=1, flex=8, dense=10),
+    ]
+    text = headline(suite := suite_of(points))
+    assert "**1.260×** with backward" in text
+    assert "with backward, bsviz is **slower** than that on A, 128/128 (0.50×); B" in text
+    assert "`deterministic=False`, **2.000×**" in text
+    assert "even then, bsviz is **slower** than that on B, 128/64 (0.50×);" in text
+    rows = tables.suite_tables(suite)["Forward and backward with deterministic=False, ms"]
+    assert [row["Over the default"] for row in rows] == ["4.00×", "0.50×", ""]
+
+
+def test_the_cases_with_equal_pairs_differ_only_in_their_block_size():
+    found = {}
+    for case in cases.equal_pair_cases(Workload(), 8192):
+        assert case.x == case.pattern.block_size
+        found.setdefault((case.series, case.workload), []).append(case.pattern)
+    assert len(found) == 4
+    for patterns in found.values():
+        assert [each.block_size for each in patterns] == [16, 32, 64, 128]
+        assert len({bsviz.work(each).allowed_pairs for each in patterns}) == 1
