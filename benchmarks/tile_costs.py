@@ -34,9 +34,9 @@ class CostJob:
     group: int
     """How many query heads share keys."""
 
-    def _calls(self, keys: int) -> tuple[dict[str, Call], list[int]]:
+    def _calls(self, width: int) -> tuple[dict[str, Call], list[int]]:
         """Returns a call for each pass, and the tiles and rows that each computes."""
-        window = {"type": "window", "unit": "tokens", "radius": keys - 1}
+        window = {"type": "window", "unit": "tokens", "radius": width - 1}
         pattern = bsviz.Pattern(seq_len=TOKENS, block_size=self.side, causal=True, rules=[window])
         blocks, card, key_heads = layout_of(pattern).tiles(), card_of(DEVICE), HEADS // self.group
         configs = tuning.choose(card, 2, self.head_size, self.side, alike_heads=self.group)
@@ -63,8 +63,8 @@ class CostJob:
 
     def measure(self) -> str:
         counts_per_ns: dict[str, list[np.ndarray]] = {}
-        for keys in WINDOWS:
-            calls, counts = self._calls(keys)
+        for width in WINDOWS:
+            calls, counts = self._calls(width)
             for name, call in calls.items():
                 nanoseconds = 1e6 * measure(name, call, DEVICE).median_ms
                 counts_per_ns.setdefault(name, []).append(np.array(counts) / nanoseconds)

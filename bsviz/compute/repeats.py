@@ -1,6 +1,7 @@
-"""Remembers recent calls with no options, so that a repeat skips the checks and the plan's look-up.
+"""Remembers recent calls, so that a repeat skips the checks and the plan's look-up.
 
-For small inputs, those take longer on the host than the kernel takes on a GPU.
+For small inputs, those take longer on the host than the kernel takes on a GPU. Calls with
+`query_start`, `spans`, `sinks`, `softcap` or `return_lse` are not remembered.
 """
 
 import weakref
@@ -38,7 +39,7 @@ _known: dict[Hashable, _Known] = {}
 def signature(
     q: Any, k: Any, v: Any, p: Any, scale: Any, backend: Any, deterministic: Any
 ) -> Hashable | None:
-    """All that the checks and the plan depend on, or None if the call is not worth remembering."""
+    """All that the checks and the plan depend on, or None if the call must not be remembered."""
     is_usual = type(q) is type(k) is type(v) is Tensor and type(p) is Pattern
     if not is_usual or is_traced(q) or inside_transform() or type(deterministic) is not bool:
         return None
@@ -71,8 +72,8 @@ def _can_launch(q: Tensor, k: Tensor, v: Tensor) -> bool:
 
 
 def remember(signature: Hashable, call: Call, inputs: Inputs) -> None:
-    """Call it after the call has run, if the checks left q, k and v as they were."""
-    # A fallback from "auto" to PyTorch is not remembered, so that it warns again.
+    """Use it after `attention` has run, if the checks left q, k and v as they were."""
+    # PyTorch on a GPU may be a fallback from "auto", which must warn again. Empty inputs have no plan.
     if not inputs.q.numel() or (inputs.q.is_cuda and call.backend_for(inputs) != "triton"):
         return
     if len(_known) >= _MAX_ENTRIES:

@@ -1,7 +1,7 @@
 """Chooses the tile side of each pass from the pairs that a call has to compute.
 
 Large tiles multiply faster, and small ones hold fewer masked pairs. Counting the active tiles of each
-side shows which is cheaper, so equal pairs run equally fast whatever block size describes them.
+side shows which is cheaper. So the speed depends on the allowed pairs, and little on the block size.
 The costs were measured on an H200. Other kinds of card keep the side that suits the block size.
 """
 
@@ -16,7 +16,7 @@ from bsviz_kernels.tuning import Card, Config, Configs, ceil_div, padded_head_si
 
 
 class Cost(NamedTuple):
-    """Nanoseconds of the whole card, for one square tile and for one row of them, in one head."""
+    """The GPU time in nanoseconds that one head's square tile adds, and the overhead of a row."""
 
     tile: float
     row: float
@@ -44,16 +44,16 @@ _COSTS_WITH_PACKED_HEADS = {
     (128, 16): (Cost(0.40, 3.33), Cost(1.65, 8.50)),
     (128, 32): (Cost(1.00, 5.85), Cost(5.33, 19.3)),
 }
-# The fused backward kernel has tiles of 128.
+# The fused backward kernel's costs are for the square tiles of side 128.
 _FUSED_COSTS = {64: Cost(17.5, 50.0), 128: Cost(31.5, 100.0)}
-# While a long column runs, the other programs go on to later heads, and its sums of dQ leave the L2
-# cache. A tile in such a column takes this much longer in the fused kernel.
+# While a long column runs, the other programs go on to later heads, and the L2 cache evicts this
+# head's sums of dQ. A tile in such a column takes about 45% longer in the fused kernel.
 _LONG_COLUMN_SURCHARGE = 0.45
-# The cost of a row includes two partial tiles. Each further one costs this much more than a full one.
+# The cost of a row includes two partial tiles. Each further one costs about 30% more than a full one.
 _MASKS_IN_ROW_COST, _MASK_SURCHARGE = 2, 0.3
 _FORWARD, _BACKWARD = 0, 1
 # Another side may have to be compiled, so it must save more than 4% and more than 5 µs.
-_LEAST_SHARE, _LEAST_NANOSECONDS = 0.04, 5000
+_LEAST_SAVED_SHARE, _LEAST_SAVED_NANOSECONDS = 0.04, 5000
 
 
 class Shapes(NamedTuple):
@@ -84,7 +84,7 @@ class Choice(NamedTuple):
     forward_side: int
     configs: Configs
     fused: Config | None
-    """The fused backward kernel, if there is one and it is faster than the two of `configs`."""
+    """The fused backward kernel, if it is predicted to be faster than the two separate ones."""
 
 
 Work = Mapping[int, tuple[float, int]]
@@ -97,7 +97,7 @@ def _weighted_tiles(count: Count, rows: int) -> float:
 
 
 def for_blocks(shapes: Shapes, blocks: Sequence[Tiles], copies: int) -> Choice:
-    """`blocks` has the active blocks of some heads, and the call has `copies` of each."""
+    """`blocks` has an entry for each head's pattern. The call repeats that list `copies` times."""
     if not shapes.has_costs:
         return for_work(shapes, {})
     distinct = Counter(blocks)
@@ -123,7 +123,7 @@ def for_work(shapes: Shapes, work: Work, long_share: float = 0) -> Choice:
     def best(direction: int) -> tuple[int, float]:
         times = {side: time(side, _costs(shapes, side)[direction]) for side in work}
         fastest = min(times, key=times.__getitem__)
-        needed = max(_LEAST_SHARE * times[usual], _LEAST_NANOSECONDS)
+        needed = max(_LEAST_SAVED_SHARE * times[usual], _LEAST_SAVED_NANOSECONDS)
         side = fastest if times[usual] - times[fastest] > needed else usual
         return side, times[side]
 

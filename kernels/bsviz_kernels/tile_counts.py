@@ -1,4 +1,4 @@
-"""Counts how many square tiles of each side hold an allowed pair, without building them."""
+"""Counts the active square tiles of each side. It builds only the tiles of the usual side."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from bsviz_kernels.tiles import FULL, MAX_PIECES, Indices, Tiles, retile
 from bsviz_kernels.tuning import ceil_div, tile_side
 
 SIDES = (16, 32, 64, 128)
-# The host would take too long to cut blocks into more tiles, or to join them into more masks.
+# A side is skipped above these limits, because building its tiles or masks would take too long.
 _MOST_SMALLER_TILES, _MOST_LARGER_MASK_BYTES = 2**22, 2**25
 _LONG_COLUMN_RATIO = 3
 
@@ -65,11 +65,14 @@ def _smaller(tiles: Tiles) -> dict[int, Count]:
             int(uses[1:] @ each.reshape(-1, pieces).sum(axis=1)) for each in (is_active, is_full)
         )
         counts[side] = Count(int(uses[0]) * pieces + active, active - full)
-        is_active, is_full = _in_fours(np.logical_or, is_active), _in_fours(np.logical_and, is_full)
+        is_active, is_full = (
+            _reduce_2x2(np.logical_or, is_active),
+            _reduce_2x2(np.logical_and, is_full),
+        )
     return counts
 
 
-def _in_fours(join: np.ufunc, grids: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _reduce_2x2(join: np.ufunc, grids: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Joins each square of 2 × 2 entries in [grids, rows, columns]."""
     halved = join(grids[..., ::2], grids[..., 1::2])
     joined: NDArray[np.bool_] = join(halved[:, ::2], halved[:, 1::2])

@@ -1,9 +1,10 @@
 """dK, dV and dQ in one kernel along key rows, with five products for each tile instead of seven.
 
 Many programs add to each row of dQ, in no fixed order, so dQ is not bitwise repeatable.
-Each of the two consumers owns 64 keys, and hands its score gradients to the other through shared
-memory. Each then computes one half of the tile's dQ from all 128 keys. It does that one visit late,
-so that it seldom waits for the other.
+Each of the two consumer warp groups owns 64 keys, and hands its score gradients to the other through
+shared memory. Each then computes one half of the tile's dQ from all 128 keys: half of the features at
+head size 128, and half of the queries at 64. It does that while it processes the next tile, so that
+it seldom waits for the other.
 """
 
 from triton.experimental import gluon
@@ -115,7 +116,8 @@ def _visit(
     for_values = gl.convert_layout(weights, operand_layout(dv.shape[1]))
     for_keys = gl.convert_layout(score_grads, operand_layout(dk.shape[1]))
     output_grad = matrix(box(visited, step, 1))
-    # dV starts before the handover in wide tiles, and after it in narrow ones. Each is 7% faster so.
+    # dV starts before the handover in tiles of 128 queries, and after it in tiles of 64. Each order
+    # is 7% faster for its shape.
     VALUES_FIRST: gl.constexpr = weights.shape[1] > GROUP_ROWS
     if VALUES_FIRST:
         pending_dv = warpgroup_mma(for_values, output_grad, dv, is_async=True)

@@ -46,11 +46,11 @@ def _in_rows(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _place(block: tl.tensor, seq_len: tl.tensor, heads: tl.tensor, ROWS: tl.constexpr) -> tuple:
-    """The place of a block of ROWS queries, when the padded heads are cut into such blocks."""
+def _place(group: tl.tensor, seq_len: tl.tensor, heads: tl.tensor, ROWS: tl.constexpr) -> tuple:
+    """The sample, head, first query and length for one group of ROWS queries of a padded head."""
     per_head = tl.cdiv(seq_len, LARGEST_TILE) * (LARGEST_TILE // ROWS)
-    head = block // per_head
-    return head // heads, head % heads, block % per_head * ROWS, seq_len
+    head = group // per_head
+    return head // heads, head % heads, group % per_head * ROWS, seq_len
 
 
 @triton.jit(do_not_specialize=["seq_len", "heads"])
@@ -110,7 +110,7 @@ def _variant(options: Options, *tensors: Tensor) -> tuple:
 def begin(
     options: Options, output: Tensor, output_grad: Tensor, lse: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Returns the deltas and the cleared sums. `lse` is padded to whole tiles, and so are they."""
+    """Returns the deltas and the cleared sums. Both are padded to whole tiles, like `lse`."""
     _, heads, tokens, size = output.shape
     deltas, sums = torch.empty_like(lse), lse.new_empty(lse.numel() * padded_head_size(size))
     _clear_sums.launch(
