@@ -1,5 +1,7 @@
 """Every page shows the same labelled prediction, or says why there is none."""
 
+import json
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ import bsviz
 from app_test import checked, control, metrics, open_app, page_text, visit
 from bsviz import wording
 from bsviz.bench.records import Workload
+from bsviz.prediction import cards
 from bsviz.prediction.predict import predict
 from bsviz.ui.components import prediction
 from specs import make, window
@@ -36,10 +39,14 @@ def test_the_prediction_needs_no_run_and_follows_edits_and_settings_to_every_pag
     assert "Predicted, not measured" in page_text(app)
 
 
-def test_a_shape_that_is_not_calibrated_gets_its_reason_and_no_number():
+def test_a_shape_that_is_not_calibrated_gets_its_reason_and_no_number(monkeypatch, tmp_path):
+    stored = json.loads(cards.SHIPPED["h200"].read_text())
+    del stored["constants"][:2], stored["measurements"]["kernels"][:2]
+    (path := tmp_path / "without-tiles-of-16.json").write_text(json.dumps(stored))
+    monkeypatch.setenv("BSVIZ_CARD", str(path))
     app = open_app(pattern=make(512, 16, window(2)))
     for page in ("design", "kernel", "speed"):
-        assert "Blocks of 16 run in tiles of 16" in page_text(visit(app, page))
+        assert "This pattern runs in tiles of 16" in page_text(visit(app, page))
         assert "Predicted time" not in metrics(app)
     control(app, "experiment").set_value("block-size").run()
     assert "No prediction at block size 16." in page_text(app)
@@ -48,7 +55,7 @@ def test_a_shape_that_is_not_calibrated_gets_its_reason_and_no_number():
 
 
 def test_no_page_calls_a_difference_within_the_model_s_error_a_win():
-    pattern = make(256, 64, {"type": "dense"})
+    pattern = make(512, 64, {"type": "dense"})
     found = predict(pattern, Workload(), "h200")
     assert 1 < found.speedup < 1 + found.dense_accuracy.percentile_90
     app = open_app(pattern=pattern)
