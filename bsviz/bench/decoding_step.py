@@ -13,9 +13,9 @@ from torch.nn.functional import scaled_dot_product_attention
 from bsviz import wording
 from bsviz.bench import baselines
 from bsviz.bench.checker import FormulaChecker
-from bsviz.bench.kernel_records import DecodingStep, StepTime
+from bsviz.bench.kernel_records import UNSTEADY, DecodingStep, StepTime
 from bsviz.bench.machine import best_device, device_name, most_tensor_bytes, seeded_tensors
-from bsviz.bench.records import MISMATCH, Workload
+from bsviz.bench.records import MISMATCH, Timing, Workload
 from bsviz.bench.timing import Call, Contender, measure_together, warm_up
 from bsviz.compute import backends, calls
 from bsviz.compute.attention import attention
@@ -95,30 +95,41 @@ def _dense_contenders(workload: Workload, inputs: list[Tensor]) -> list[Contende
     return contenders
 
 
+def without_eviction(timings: list[Timing], evictions: list[Timing]) -> list[StepTime]:
+    """Subtracts the time of evicting. Gives no times if that time varies by more than a step takes.
+
+    Other work can only slow an eviction down, and subtracting too much would flatter the step. So
+    the fastest median is subtracted, and each range grows by the whole range of the evictions.
+    """
+    median = min(each.median_ms for each in evictions)
+    low, high = min(each.low_ms for each in evictions), max(each.high_ms for each in evictions)
+    times = [
+        StepTime(each.name, each.median_ms - median, each.low_ms - high, each.high_ms - low)
+        for each in timings
+    ]
+    return times if all(each.low_ms > 0 for each in times) else []
+
+
 def _step_times(contenders: list[Contender], device: torch.device) -> tuple[list[StepTime], bool]:
-    """Also says whether the timing was disturbed.
+    """Also says whether a CPU's timing was disturbed.
 
     In a model, the other layers push the keys out of the L2 cache before the next step. So on a GPU
     each call follows a read of other memory, whose own time is subtracted.
     """
-    if device.type == "cuda":
-        l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
-        evict = torch.ones(_EVICTING_FACTOR * l2_bytes // 4, device=device).sum
+    if device.type != "cuda":
+        timings = measure_together(contenders, device)
+        times = [StepTime(each.name, each.median_ms, each.low_ms, each.high_ms) for each in timings]
+        return times, any(each.disturbed for each in timings)
+    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    evict = torch.ones(_EVICTING_FACTOR * l2_bytes // 4, device=device).sum
 
-        def after_evicting(call: Call) -> Call:
-            return lambda: (evict(), call())
+    def after_evicting(call: Call) -> Call:
+        return lambda: (evict(), call())
 
-        cold = [each._replace(call=after_evicting(each.call)) for each in contenders]
-        alone = Contender("evicting", evict, warm_up(evict, device)[1])
-        *timings, evicting = measure_together([*cold, alone], device)
-        extra_ms = evicting.median_ms
-    else:
-        timings, extra_ms = measure_together(contenders, device), 0.0
-    times = [
-        StepTime(each.name, *(ms - extra_ms for ms in (each.median_ms, each.low_ms, each.high_ms)))
-        for each in timings
-    ]
-    return times, any(each.disturbed for each in timings)
+    cold = [each._replace(call=after_evicting(each.call)) for each in contenders]
+    alone = Contender("evicting", evict, warm_up(evict, device)[1])
+    before, *timings, after = measure_together([alone, *cold, alone], device)
+    return without_eviction(timings, [before, after]), False
 
 
 def run_decoding_step(
@@ -152,9 +163,12 @@ def run_decoding_step(
         own_document = [query, key[:, :, document_start:], value[:, :, document_start:]]
         contenders = [Contender("bsviz", call, first_call)]
         contenders += _dense_contenders(workload, own_document)
-        (sparse, *others), disturbed = _step_times(contenders, device)
-        dense = min(others, key=lambda each: each.median_ms, default=None)
-        not_timed = "" if dense else "no SDPA back end takes these tensors"
+        times, disturbed = _step_times(contenders, device)
+        if times:
+            sparse, dense = times[0], min(times[1:], key=lambda each: each.median_ms, default=None)
+            not_timed = "" if dense else "no SDPA back end takes these tensors"
+        else:
+            not_timed = UNSTEADY
 
     # The PyTorch back end gathers whole tiles, and multiplies them with the one query.
     gathers = backend == "torch"

@@ -11,6 +11,10 @@ from bsviz.bench.records import Difference, Timing, Workload
 from bsviz.bench.suite.records import Stamp
 
 RECORDED_TIMES_PATH = Path(__file__).with_name("simple_kernel.json")
+UNSTEADY = (
+    "the measurements varied by more than one step takes. Another program may be using the GPU, "
+    "so run it again when the GPU is idle"
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class StepTime:
     median_ms: float
     low_ms: float
     high_ms: float
-    """The 10th and 90th percentiles."""
+    """The 10th and 90th percentiles. On a GPU, they include the spread of the subtracted time."""
 
 
 @dataclass(frozen=True)

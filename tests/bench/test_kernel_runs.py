@@ -7,8 +7,9 @@ import torch
 
 import bsviz
 from bsviz.bench import decoding_step, simple_run, traffic
-from bsviz.bench.decoding_step import run_decoding_step
-from bsviz.bench.records import MISMATCH, Workload
+from bsviz.bench.decoding_step import run_decoding_step, without_eviction
+from bsviz.bench.kernel_records import UNSTEADY, StepTime
+from bsviz.bench.records import MISMATCH, Timing, Workload
 from bsviz.bench.simple_run import run_simple
 from bsviz.bench.stamped_run import SwitchedPlan, measure_timeline
 from bsviz.compute.execution import Execution
@@ -61,6 +62,28 @@ def test_a_step_at_the_wrong_position_fails_its_check_and_is_not_timed(monkeypat
     monkeypatch.setattr(decoding_step, "attention", one_early)
     step = run_decoding_step(STREAMING, Workload(**SMALL, backend="torch"), 200)
     assert (step.error.within_tolerance, step.sparse, step.not_timed) == (False, None, MISMATCH)
+
+
+def timing(low, median, high):
+    return Timing("step", median, low, high, call_ms=0, peak_bytes=0)
+
+
+def test_a_step_s_time_leaves_out_the_fastest_eviction_and_includes_its_spread():
+    evictions = [timing(52, 53, 54), timing(49, 50, 51)]
+    assert without_eviction([timing(61, 62, 64)], evictions) == [StepTime("step", 12, 7, 15)]
+
+
+@pytest.mark.parametrize("disturbed", [timing(90, 120, 400), timing(49, 50, 70)])
+def test_an_eviction_that_varies_by_more_than_a_step_takes_gives_no_time(disturbed):
+    steps = [timing(61, 62, 64), timing(170, 175, 180)]
+    assert without_eviction(steps, [timing(49, 50, 51), disturbed]) == []
+
+
+def test_a_step_with_unsteady_times_is_checked_and_says_why_it_has_no_time(monkeypatch):
+    monkeypatch.setattr(decoding_step, "_step_times", lambda *_: ([], False))
+    step = run_decoding_step(STREAMING, Workload(**SMALL, backend="torch"), 200)
+    assert step.error.within_tolerance
+    assert (step.sparse, step.dense, step.not_timed) == (None, None, UNSTEADY)
 
 
 @pytest.mark.parametrize(

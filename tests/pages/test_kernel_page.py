@@ -121,14 +121,14 @@ def test_a_gpu_run_stands_beside_its_prediction_and_on_a_measured_roofline():
 def test_the_gpu_times_a_decoding_step_and_the_simple_kernel():
     app = open_app("kernel", bsviz.preset("streamingllm", 16_384))
     app = run(choose(app, kernel_choice="Simple"))
-    print(metrics(app))
     assert {"Simple kernel, measured", "Tuned kernel, measured"} < set(metrics(app))
     assert verdicts(app) == {"Output": "pass"}
     app = run(choose(app, kernel_phase="Decoding"), decoding_key_heads=4)
-    print(metrics(app), page_text(app))
-    assert metrics(app)["Measured time"].endswith(" ms")
-    assert metrics(app)["Speedup over dense"].endswith("×")
     assert verdicts(app) == {"Output": "pass"}
+    if "Another program may be using the GPU" in page_text(app):
+        pytest.skip("other tests shared the GPU; run this one alone")
+    assert float(metrics(app)["Measured time"].removesuffix(" ms")) > 0
+    assert metrics(app)["Speedup over dense"].endswith("×")
 
 
 @pytest.mark.gpu
