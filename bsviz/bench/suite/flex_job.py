@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config as inductor_config
 from torch.nn.attention.flex_attention import flex_attention
 
 from bsviz.bench.baselines import require_match
@@ -69,6 +70,12 @@ class FlexJob:
             kernel_options=self.options,
         )
         checker = Checker(pattern, workload, random_tensors(pattern, workload, device), QUICK_ROWS)
+        if settings:
+            # The options replace all of the autotuner's forward choices, which it would still time
+            # one by one on dense lists: 144 of them in blocks of 16. This mode takes the first.
+            # The backward pass is compiled later, so its small kernels are still tuned.
+            with inductor_config.patch(deterministic=True):
+                self._function(*checker.inputs)
         # The autotuner prints a table of its choices for every kernel that it compiles.
         with redirect_stderr(io.StringIO()):
             require_match(checker, self._function)
