@@ -26,7 +26,7 @@ def _chosen(challenges: dict[str, Challenge]) -> str:
     name = name if name in challenges else next(iter(challenges))
     st.selectbox(
         "Challenge",
-        format_func=lambda each: challenges[each].title,
+        format_func=library.distinct_titles(challenges).get,
         width=320,
         **controls.bound(
             "challenge",
@@ -76,15 +76,16 @@ def _room_results(challenges: dict[str, Challenge]) -> None:
     if room := classroom.taught():
         counts = room.solved_counts()
         rows = [
-            {"Challenge": widgets.plain(each.title), "Students who have solved it": counts[name]}
-            for name, each in challenges.items()
+            {"Challenge": widgets.plain(title), "Students who have solved it": counts[name]}
+            for name, title in library.distinct_titles(challenges).items()
         ]
         st.table(rows, hide_index=True)
 
 
 def _verdict(name: str, challenges: dict[str, Challenge], marks: list[Mark]) -> None:
     pattern = workspace.pattern()
-    solved = [each.title for key, each in challenges.items() if storage.get("solved", key)]
+    titles = library.distinct_titles(challenges)
+    solved = [title for key, title in titles.items() if storage.get("solved", key)]
     is_solution = pattern.digest == challenges[name].solution.digest
     if is_solution and (pattern.name == _SOLUTION_NAME or storage.get("peeked", name)):
         st.info(
@@ -106,8 +107,8 @@ def _verdict(name: str, challenges: dict[str, Challenge], marks: list[Mark]) -> 
         st.success("**Solved.** Can you do it with fewer blocks?", icon=":material/trophy:")
         _hand_in(name)
     if solved:
-        titles = widgets.plain(", ".join(solved))
-        st.caption(f"You have solved {len(solved)} of {len(challenges)}: {titles}.")
+        listed = widgets.plain(", ".join(solved))
+        st.caption(f"You have solved {len(solved)} of {len(challenges)}: {listed}.")
 
 
 def show_challenge(challenges: dict[str, Challenge]) -> None:

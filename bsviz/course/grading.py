@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from bsviz.course.library import distinct_titles
 from bsviz.course.model import Challenge
 from bsviz.course.present import Mark, mark
 from bsviz.errors import PatternError
@@ -111,12 +112,24 @@ def _pattern_in(link: str) -> Pattern:
     return links.decode(code)
 
 
-def _challenge_named(wanted: str, challenges: Mapping[str, Challenge]) -> str:
+def _challenge_named(wanted: str, linked: str, challenges: Mapping[str, Challenge]) -> str:
     """The name of the challenge with that name or title, or "" if there is none."""
-    for name, challenge in challenges.items():
-        if wanted and wanted.casefold() in (name.casefold(), challenge.title.casefold()):
-            return name
-    return ""
+    if not wanted:
+        return ""
+    if wanted in challenges:
+        return wanted
+    found = [
+        name
+        for name, title in distinct_titles(challenges).items()
+        if wanted.casefold() in map(str.casefold, (name, title, challenges[name].title))
+    ]
+    if linked in found:
+        return linked
+    if len(found) > 1:
+        raise PatternError(
+            f"Several challenges are called {shown(wanted)}. Name one of them: {', '.join(found)}."
+        )
+    return found[0] if found else ""
 
 
 def _unknown_challenge(wanted: str, challenges: Mapping[str, Challenge]) -> PatternError:
@@ -141,7 +154,7 @@ def _mark_entry(grade: Grade, challenges: Mapping[str, Challenge]) -> str:
     linked = _parameter(link, "challenge")
     wanted = grade.entry.challenge or linked
     # This comes first, so that the row of a broken link still names its challenge.
-    grade.challenge = _challenge_named(wanted, challenges)
+    grade.challenge = _challenge_named(wanted, linked, challenges)
     pattern = _pattern_in(link)
     if not grade.challenge:
         raise _unknown_challenge(wanted, challenges)

@@ -5,6 +5,8 @@ The web server does this on every rerun, so nothing is computed here: see checki
 
 import os
 import re
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -62,6 +64,15 @@ class Course:
         """The lessons and challenges that came from the host's folder."""
         files = [*self.lesson_files.values(), *self.challenge_files.values()]
         return [file for file in files if not file.is_shipped]
+
+
+def distinct_titles(challenges: Mapping[str, Challenge]) -> dict[str, str]:
+    """A title that several challenges share is followed by each one's name in links."""
+    uses = Counter(each.title.casefold() for each in challenges.values())
+    return {
+        name: each.title if uses[each.title.casefold()] == 1 else f"{each.title} ({name})"
+        for name, each in challenges.items()
+    }
 
 
 @lru_cache(maxsize=256)

@@ -123,6 +123,26 @@ def test_a_teacher_s_own_challenge_is_marked(grade, tmp_path):
     assert grade(text, "--lessons", str(tmp_path))[0]["solved"] == "yes"
 
 
+def test_challenges_with_one_title_are_not_confused(grade, tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'title = "A small world"\ntext = "x"\nhint = "h"\n'
+        'goals = [{ fact = "diameter", at_most = 1 }]\n'
+        "start = { seq_len = 4096, block_size = 64 }\nsolution = { preset = 'dense' }\n"
+    )
+    entries = [
+        ("A", link(OWN, "mine"), "A small world"),
+        ("B", link(OWN), "A small world"),
+        ("C", link(OWN, ""), "A small world (mine)"),
+        ("D", link(OWN, ""), "A small world"),
+    ]
+    *rows, unclear = grade(
+        sheet([("name", "link", "challenge"), *entries]), "--lessons", str(tmp_path)
+    )
+    marks = [(row["challenge"], row["solved"]) for row in rows]
+    assert marks == [("mine", "no"), ("small-world", "yes"), ("mine", "no")]
+    assert unclear["problem"].endswith("Name one of them: small-world, mine.")
+
+
 def test_the_starting_lesson_is_valid_and_overwrites_nothing(tmp_path, capsys):
     from bsviz.course.checking import check_item
 

@@ -1,5 +1,6 @@
 import threading
 import time
+from pathlib import Path
 
 from app_test import checked, control, open_app, page_text, restore
 from bsviz.course import library
@@ -69,6 +70,17 @@ def test_a_challenge_has_its_own_address():
     app = open_app()
     app.switch_page(str(page_path("challenges"))).query_params["challenge"] = "no-waste"
     assert app.run().selectbox(key="challenge").value == "no-waste"
+
+
+def test_a_teacher_s_copy_of_a_challenge_can_be_chosen_beside_the_original(tmp_path, monkeypatch):
+    shipped = Path(library.__file__).with_name("challenges") / "1-small-world.toml"
+    (tmp_path / "mine.toml").write_text(shipped.read_text())
+    monkeypatch.setenv("BSVIZ_LESSONS", str(tmp_path))
+    app = open_app("challenges")
+    for name in ("mine", "small-world"):
+        chooser = app.selectbox(key="challenge").set_value(name).run().selectbox(key="challenge")
+        assert chooser.value == name
+        assert f"A small world ({name})" in chooser.options
 
 
 def test_the_short_path_skips_lessons_and_shows_progress():

@@ -54,6 +54,16 @@ def test_a_shape_that_is_not_calibrated_gets_its_reason_and_no_number(monkeypatc
     assert app.header[0].value == "Predicted for random patterns"
 
 
+def test_an_own_calibration_can_be_chosen_beside_the_shipped_one_of_its_card(monkeypatch, tmp_path):
+    (path := tmp_path / "mine.json").write_bytes(cards.SHIPPED["h200"].read_bytes())
+    monkeypatch.setenv("BSVIZ_CARD", str(path))
+    app = open_app("kernel", PATTERN)
+    assert control(app, "predicted_card").options[:2] == ["NVIDIA H200 (mine.json)", "NVIDIA H200"]
+    for card in ("h200", str(path)):
+        app = control(app, "predicted_card").set_value(card).run().run()
+        assert control(app, "predicted_card").value == card
+
+
 def test_no_page_calls_a_difference_within_the_model_s_error_a_win():
     pattern = make(512, 64, {"type": "dense"})
     found = predict(pattern, Workload(), "h200")

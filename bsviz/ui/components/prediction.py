@@ -1,6 +1,7 @@
 """The predicted GPU time, for every page that shows it. The pages share its settings."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import streamlit as st
@@ -72,12 +73,17 @@ def choose(machine: Machine | None = None, own: Workload | None = None) -> tuple
             f"`{cards.OWN_CARD_VARIABLE}`."
         )
         return settings.chosen("predicted_card", list(devices)), own
+    # Streamlit tells options apart by their labels, and a file may be for a shipped card's device.
+    labels = {
+        card: device if card in cards.SHIPPED else f"{device} ({Path(card).name})"
+        for card, device in devices.items()
+    }
     with st.container(horizontal=True, vertical_alignment="bottom"):
         card = settings.select(
             "Predict for the card",
             "predicted_card",
             list(devices),
-            format_func=devices.get,
+            format_func=labels.get,
             width=240,
         )
         for name, most in _LIMITS.items():
