@@ -24,9 +24,10 @@ def _chosen(challenges: dict[str, Challenge]) -> str:
                 "The link names a challenge that this course does not have, so here is the first."
             )
     name = name if name in challenges else next(iter(challenges))
+    titles = library.distinct_titles(challenges)
     st.selectbox(
         "Challenge",
-        format_func=library.distinct_titles(challenges).get,
+        format_func=lambda each: titles[each],
         width=320,
         **controls.bound(
             "challenge",
