@@ -17,6 +17,8 @@ def ratio(value: float) -> str:
 
 
 def milliseconds(value: float) -> str:
+    if 0 < value < 0.0001:
+        return f"{value:.{2 - math.floor(math.log10(value))}f} ms"
     return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
 
 

@@ -45,7 +45,7 @@ def show_waste(pattern: Pattern) -> None:
     st.subheader("Waste", anchor=False)
     st.caption(
         "The same allowed pairs, cut into blocks of each size. Small blocks waste less, but a GPU "
-        "runs them more slowly; the Speed page measures that."
+        "runs them more slowly unless they join into larger tiles. The Speed page measures that."
     )
     pairs = page_jobs.result(growth.pairs_by_block_size, pattern)
     allowed = derived.work(pattern).allowed_pairs

@@ -16,8 +16,8 @@ from bsviz.ui.components import downloads, predicted_speed
 from bsviz.ui.state import button_jobs, settings, workspace
 
 
-def _sizes(point: Point) -> str:
-    return f"{point.seq_len:,} tokens" if point.seq_len else "see the table"
+def _is_for_current_pattern(result: Breakdown | Sweep) -> bool:
+    return Pattern.from_dict(result.spec).digest == workspace.pattern().digest
 
 
 def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
@@ -25,13 +25,15 @@ def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
     name = widgets.plain(f"“{pattern.name or 'Unnamed pattern'}”")
     what = f"{name}: {summaries.pattern_size(pattern)}"
     where = widgets.plain(f"{summaries.workload(point.workload)}. {result.stamp}.")
-    is_own = isinstance(result, Breakdown) or result.kind == "length"
-    what = what if is_own else f"random patterns modelled on {name}: {_sizes(point)}"
+    if isinstance(result, Sweep) and result.kind != "length":
+        is_shorter = 0 < point.seq_len < pattern.seq_len
+        length = f" of {point.seq_len:,} tokens" if is_shorter else ""
+        what = f"random patterns{length} that are modelled on {what}"
     if recorded:
-        st.info(
-            f"**A recording, not your pattern.** It is for {what}.  \n{where}",
-            icon=":material/album:",
+        title = (
+            "A recording" if _is_for_current_pattern(result) else "A recording, not your pattern"
         )
+        st.info(f"**{title}.** It is for {what}.  \n{where}", icon=":material/album:")
     else:
         st.success(f"**Measured here** for {what}.  \n{where}", icon=":material/timer:")
 
@@ -71,10 +73,13 @@ def _breakdown(result: Breakdown) -> None:
         if result.expected_ms():
             widgets.plot(speed.expected_times(result), "expected_times")
             st.caption(
-                "The green bar is the ideal. The kernel works in whole rectangles of pairs, called "
+                "The two middle bars give each pair the time that it takes in dense attention, so "
+                "the green bar is the ideal. The kernel works in whole rectangles of pairs, called "
                 "tiles, so it may execute more than are allowed. The last bar is measured, so it "
                 "also holds the cost of short rows, masks and memory traffic."
             )
+            if point.is_above_ideal:
+                st.markdown(f"**{summaries.ABOVE_IDEAL}.** {summaries.WHY_ABOVE_IDEAL}")
         else:
             st.info(widgets.plain(" ".join(tables.gaps([point]))))
     with balance:
@@ -148,10 +153,9 @@ else:
 # The user's own pattern comes first. The prediction is drawn last, because it may take a while.
 first, second = st.container(), st.container()
 with first if measured else second:
-    st.header(
-        "Measured" if measured else "Recorded for another pattern", anchor=False, divider="gray"
-    )
     shown = measured.result if measured else recording.shipped().experiment(experiment)
+    whose = "your pattern" if _is_for_current_pattern(shown) else "another pattern"
+    st.header("Measured" if measured else f"Recorded for {whose}", anchor=False, divider="gray")
     show_result(shown, recorded=not measured)
 with second if measured else first:
     # The other sweeps take only the pattern's sizes, so their speedups differ from its own.

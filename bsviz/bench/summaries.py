@@ -16,6 +16,14 @@ from bsviz.compute.execution import Execution
 from bsviz.pattern import Pattern
 
 TENSOR_TITLES = {"output": "Output", "dq": "dQ", "dk": "dK", "dv": "dV"}
+ABOVE_IDEAL = "Above the ideal"
+WHY_ABOVE_IDEAL = (
+    "Skipping pairs explains only the ideal speedup. The rest comes from a dense baseline that takes "
+    "longer for each pair. For example, SDPA can leave part of the device idle, and the baseline may "
+    "need a call for each packed document."
+)
+# Tiles that hold fewer than this many times the allowed pairs are not named as a cause.
+_NOTABLE_EXCESS = 1.25
 
 
 def pattern_size(pattern: Pattern) -> str:
@@ -88,14 +96,35 @@ def timings(result: Benchmark) -> dict[str, Timing]:
 
 
 def verdict(result: Benchmark) -> str | None:
-    """A Markdown sentence if sparse attention ties or loses. None if it wins or was disturbed."""
+    """Markdown if sparse attention ties, loses or beats the ideal, and was not disturbed."""
     if not (result.speedup and result.sparse and result.dense) or result.disturbed:
         return None
     if result.sparse.ties(result.dense):
         return "**Too close to call:** the spreads of the two times overlap."
     if result.speedup < 1:
         return f"**Dense attention is faster here,** by {wording.ratio(1 / result.speedup)}."
+    if result.ideal_speedup and result.speedup > result.ideal_speedup:
+        return f"**{ABOVE_IDEAL}.** {WHY_ABOVE_IDEAL}"
     return None
+
+
+def below_ideal(result: Benchmark, counts: Work) -> str:
+    """The known causes of a speedup below the ideal one, or "" if there is none to name."""
+    speedup, ideal = result.speedup, result.ideal_speedup
+    if not (speedup and ideal) or speedup >= ideal or result.disturbed:
+        return ""
+    executed, causes = result.execution.executed_pairs, []
+    if (excess := executed / counts.allowed_pairs) >= _NOTABLE_EXCESS:
+        causes.append(
+            f"The tiles hold {wording.ratio(excess)} as many pairs as are allowed. That alone lowers "
+            f"the speedup from the ideal to about {wording.ratio(counts.dense_pairs / executed)}."
+        )
+    if result.execution.backend == "torch":
+        causes.append(
+            "This back end spends time on copying each row's keys together, which PyTorch's dense "
+            "attention (SDPA) does not need."
+        )
+    return " ".join(causes)
 
 
 def speedups(result: Benchmark, missing: str) -> dict[str, str]:
@@ -114,7 +143,7 @@ def speedups(result: Benchmark, missing: str) -> dict[str, str]:
 def timing_rows(result: Benchmark) -> list[dict[str, str]]:
     return [
         {
-            "Contender": label,
+            "Method": label,
             "Median": wording.milliseconds(timing.median_ms),
             "10th to 90th percentile": " to ".join(
                 map(wording.milliseconds, (timing.low_ms, timing.high_ms))

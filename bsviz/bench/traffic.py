@@ -1,7 +1,10 @@
 """Counts the operations and bytes of a forward pass, over all samples and heads."""
 
+import numpy as np
+
 from bsviz.bench.records import Workload
 from bsviz.compute.execution import Execution
+from bsviz.pattern import Pattern
 
 
 def operations(pairs: int, workload: Workload) -> int:
@@ -15,13 +18,22 @@ def tensor_bytes(seq_len: int, workload: Workload) -> int:
     return 2 * (query_bytes + query_bytes // workload.group)
 
 
-def prefill_reads(
-    seq_len: int, workload: Workload, execution: Execution, dense_pairs: int
-) -> dict[str, int]:
+def _dense_tiles(pattern: Pattern, height: int, width: int) -> int:
+    """The tiles that hold a dense pair. In each row of tiles they lie side by side."""
+    first_queries = np.arange(0, pattern.seq_len, height)
+    last_queries = np.minimum(first_queries + height, pattern.seq_len) - 1
+    borders = np.cumsum([0, *pattern.document_lengths])
+    first_keys = borders[borders.searchsorted(first_queries, "right") - 1]
+    document_ends = borders[borders.searchsorted(last_queries, "right")]
+    last_keys = last_queries if pattern.causal else document_ends - 1
+    return int((last_keys // width - first_keys // width + 1).sum())
+
+
+def prefill_reads(pattern: Pattern, workload: Workload, execution: Execution) -> dict[str, int]:
     """The bytes of keys and values, by label. A tile reads each key once for all its queries."""
-    key_bytes, height = 2 * workload.tensor_bytes(1), min(execution.tile[0], seq_len)
+    key_bytes, (height, width) = 2 * workload.tensor_bytes(1), execution.tile
     return {
-        "Dense, same tile height": max(seq_len, dense_pairs // height) * key_bytes,
-        "Every key once": seq_len * key_bytes // workload.group,
-        "Read by the tiles": execution.executed_pairs // execution.tile[0] * key_bytes,
+        "Dense, in the same tiles": _dense_tiles(pattern, height, width) * width * key_bytes,
+        "Every key once": pattern.seq_len * key_bytes // workload.group,
+        "Read by the tiles": execution.executed_pairs // height * key_bytes,
     }

@@ -14,7 +14,7 @@ TERMS = {
     "tasks": "Starting and ending tasks",
     "uneven": "Uneven work",
     "memory": "Waiting for memory",
-    "merge": "Split and empty rows",
+    "merge": "Finishing split or empty rows",
 }
 # Arithmetic and memory traffic overlap, but not perfectly: together they take this norm of the two.
 _OVERLAP_NORM = 3

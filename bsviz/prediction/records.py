@@ -82,6 +82,11 @@ class Prediction:
         margin = 1 + max(self.accuracy.percentile_90, self.dense_accuracy.percentile_90)
         return 1 / margin <= self.speedup <= margin
 
+    @property
+    def is_above_ideal(self) -> bool:
+        """Whether a predicted win is larger than the skipped pairs explain."""
+        return self.speedup * self.allowed_pairs > self.dense_pairs and not self.is_too_close
+
 
 @dataclass(frozen=True)
 class NoPrediction:

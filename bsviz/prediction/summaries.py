@@ -35,6 +35,19 @@ def caveats(found: Prediction) -> str:
     return f"{_DEVICE_TIME} {accuracy(found.accuracy, found.dense_accuracy)}"
 
 
+def own_tiles(found: Prediction, block_size: int, block_pairs: int) -> str:
+    """Explains tiles that differ from the blocks. `block_pairs` are the pairs in active blocks."""
+    height, width = found.execution.tile
+    if not block_pairs or height == width == block_size:
+        return ""
+    return (
+        f"Your blocks are {block_size}×{block_size}, but on this card the kernel chooses tiles of "
+        f"{height}×{width}. For one head they hold {wording.compact(found.execution.executed_pairs)} "
+        f"pairs, and the active blocks hold {wording.compact(block_pairs)}. Large tiles take less "
+        "time for each pair, and small tiles hold fewer masked pairs."
+    )
+
+
 def warnings(found: Prediction) -> dict[str, str]:
     """The reasons to doubt this speedup: a sentence for each short title."""
     reasons = {
@@ -43,6 +56,7 @@ def warnings(found: Prediction) -> dict[str, str]:
             not found.allowed_pairs,
         ),
         TOO_CLOSE: (_WITHIN_ERROR, found.is_too_close),
+        summaries.ABOVE_IDEAL: (summaries.WHY_ABOVE_IDEAL, found.is_above_ideal),
         "Extrapolated": (_EXTRAPOLATED, found.extrapolated),
     }
     return {title: sentence for title, (sentence, applies) in reasons.items() if applies}

@@ -1,6 +1,7 @@
 """The Kernel page's jobs: a decoding step, the simple kernel, and the measured timeline."""
 
 from collections import Counter
+from itertools import product
 
 import pytest
 import torch
@@ -113,10 +114,24 @@ def test_the_simple_kernel_is_checked_but_not_timed_in_the_interpreter(monkeypat
 
 def test_prefill_reads_each_tile_s_keys_and_values_for_every_query_head():
     workload = Workload(batch=3, heads=4, key_heads=2, head_size=16, dtype="float32")
-    reads = traffic.prefill_reads(256, workload, Execution("triton", (64, 32), 5 * 64 * 32), 256**2)
+    execution = Execution("triton", (64, 32), 5 * 64 * 32)
+    reads = traffic.prefill_reads(make(256, 32, window(0)), workload, execution)
     per_key = 3 * 2 * 16 * 4
     assert list(reads.values()) == [4 * 256 * 4 * per_key, 256 * 2 * per_key, 5 * 32 * 4 * per_key]
     assert traffic.tensor_bytes(256, workload) == 256 * (4 + 2) * per_key
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("documents", [None, [70, 1, 57, 172]])
+@pytest.mark.parametrize("tile", [(64, 64), (128, 32), (16, 64)])
+def test_a_dense_pattern_reads_as_much_as_dense_attention(causal, documents, tile):
+    pattern = make(300, 32, {"type": "dense"}, causal=causal, documents=documents)
+    (height, width), mask = tile, pattern.token_mask()
+    corners = product(range(0, 300, height), range(0, 300, width))
+    tiles = sum(mask[top : top + height, left : left + width].any() for top, left in corners)
+    execution = Execution("triton", tile, tiles * height * width)
+    dense, _, read = traffic.prefill_reads(pattern, Workload(), execution).values()
+    assert dense == read
 
 
 @pytest.mark.parametrize("setting", switches.EVERY_SETTING[1:])

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import bsviz
 from bsviz.bench import contention, summaries, timing
 from bsviz.bench.benchmark import benchmark
 from bsviz.bench.records import DISTURBED, Timing, Workload
@@ -134,3 +135,23 @@ def test_a_winner_is_named_only_if_the_timing_was_undisturbed(monkeypatch, distu
     assert summaries.verdict(timed) == (None if disturbed else loss)
     assert (summaries.speedups(timed, "–")["Speedup over dense"] == "disturbed") == disturbed
     assert (DISTURBED in " ".join(summaries.gaps(timed))) == disturbed
+
+
+def test_a_gap_to_the_ideal_is_explained_on_either_side(monkeypatch):
+    pretend(monkeypatch, False)
+    pattern = make(256, 64, window(0, "tokens"))
+    timed, counts = run_verify_and_time(pattern, SMALL).benchmark, bsviz.work(pattern)
+
+    def with_speedup(speedup):
+        sparse, dense = (
+            replace(timed.sparse, median_ms=ms, low_ms=ms, high_ms=ms) for ms in (1.0, speedup)
+        )
+        return replace(timed, sparse=sparse, dense=dense, speedup=speedup)
+
+    slow, fast = with_speedup(3.0), with_speedup(257.0)
+    assert (summaries.verdict(slow), summaries.below_ideal(fast, counts)) == (None, "")
+    assert summaries.verdict(fast).startswith("**Above the ideal.**")
+    assert summaries.below_ideal(slow, counts).startswith(
+        "The tiles hold 64.0× as many pairs as are allowed. That alone lowers the speedup from the "
+        "ideal to about 4.00×."
+    )

@@ -133,3 +133,4 @@ def test_jobs_that_are_too_large_are_refused():
 def test_rounding_never_hides_a_loss_or_a_small_share():
     assert [wording.ratio(x) for x in (0.004, 0.62, 0.999)] == ["0.004×", "0.62×", "0.99×"]
     assert [wording.percent(x) for x in (0.00004, 0.9999, 1)] == ["0.004%", ">99.9%", "100.0%"]
+    assert [wording.milliseconds(x) for x in (8.02e-6, 1e-4)] == ["0.00000802 ms", "0.000100 ms"]

@@ -59,6 +59,13 @@ def test_a_refused_job_is_explained():
     assert "Use fewer tokens or heads" in shown_text(app.error)
 
 
+def test_a_refusal_offers_no_second_try():
+    app = open_app("kernel", make(65_536, 64, window(0)))
+    app = choose(app, kernel_view="Who does what", timeline_gpu="h200", timeline_heads_h200=256)
+    assert "Use fewer heads or tokens" in shown_text(app.error)
+    assert "Try again" not in [button.label for button in app.button]
+
+
 @pytest.mark.gpu
 def test_the_gpu_kernel_runs_from_the_page():
     app = run(open_app("kernel", bsviz.preset("bigbird", 16_384)), backward=True)

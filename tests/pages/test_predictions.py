@@ -76,6 +76,22 @@ def test_no_page_calls_a_difference_within_the_model_s_error_a_win():
     assert "**Too close to call:** A." in page_text(app)
 
 
+def test_a_predicted_win_that_skipped_pairs_do_not_explain_is_marked():
+    packed = make(4096, 64, {"type": "dense"}, causal=True, documents=[700, 1300, 500, 1596])
+    app = open_app(pattern=packed)
+    assert "(above the ideal)" in page_text(app)
+    assert "a call for each packed document" in page_text(visit(app, "speed"))
+    assert "above the ideal" not in page_text(open_app("kernel", PATTERN)).lower()
+
+
+def test_tiles_that_differ_from_the_blocks_are_explained():
+    narrow = make(16_384, 128, window(32, "tokens"), causal=True)
+    text = page_text(open_app("kernel", narrow))
+    assert "Your blocks are 128×128, but on this card the kernel chooses tiles of 64×64." in text
+    assert f"they hold {511 * 64**2:,} pairs, and the active blocks hold {255 * 128**2:,}." in text
+    assert "Your blocks are" not in page_text(open_app("kernel", PATTERN))
+
+
 def test_the_server_schedules_only_small_patterns():
     dense = {"type": "dense"}
     assert prediction.is_quick(bsviz.preset("bigbird", 16_384), Workload())

@@ -75,3 +75,18 @@ def test_a_measurement_replaces_the_recording_and_goes_stale(name):
     assert not app.info
     control(app, "causal").set_value(True).run()
     assert "Stale" in shown_text(app.warning)
+
+
+def test_a_recording_says_whether_it_is_of_the_current_pattern():
+    recorded = bsviz.Pattern.from_dict(recording.shipped().breakdown.spec)
+    own = open_app("speed", recorded.replace(name="Mine"))
+    assert "Recorded for your pattern" in [header.value for header in own.header]
+    assert "not your pattern" not in page_text(own)
+    assert "not your pattern" in page_text(open_app("speed", recorded.replace(causal=True)))
+
+
+def test_a_sweep_names_the_wins_that_skipped_pairs_do_not_explain():
+    sweep = recording.shipped().sweeps["length"]
+    twice_as_fast = [timed_as(point, "win") for point in sweep.points]
+    text = str(findings(replace(sweep, points=twice_as_fast)))
+    assert "At 256, 512, 1,024 tokens the speedup is above the ideal" in text

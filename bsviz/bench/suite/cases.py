@@ -190,7 +190,8 @@ SWEEPS = {
         "Block size",
         "Block size",
         "The diagonal and random blocks of each size, "
-        "as near the pattern's density as whole blocks allow.",
+        "as near the pattern's density as whole blocks allow. Small blocks cost less if they lie "
+        "side by side, as in a wide window, because the kernel can then join them into larger tiles.",
         _block_sizes,
     ),
     "scatter": SweepKind(

@@ -14,6 +14,8 @@ class Findings:
     any_timed: bool
     losses: list[Point]
     ties: list[Point]
+    above_ideal: list[Point]
+    """The wins that are larger than the skipped pairs explain."""
     disturbed: list[Point]
     """The points with a disturbed timing. They count as neither a win nor a loss."""
     wins_from: float | None
@@ -22,6 +24,16 @@ class Findings:
     """Aligned and scattered pairs, at the lowest density at which both were timed."""
 
     def __str__(self) -> str:
+        if not self.any_timed:
+            return "No point has both times."
+        if not self.above_ideal:
+            return self._wins_and_losses()
+        return (
+            f"{self._wins_and_losses()} At {self._places(self.above_ideal)} the speedup is above the "
+            "ideal, so only a part of it can come from skipping pairs."
+        )
+
+    def _wins_and_losses(self) -> str:
         if self.compared:
             return _comparison(*self.compared)
         sentences = []
@@ -36,8 +48,6 @@ class Findings:
             sentences.append(
                 f"A busy machine disturbed the timing at {self._places(self.disturbed)}."
             )
-        if not self.any_timed:
-            return "No point has both times."
         return " ".join(sentences) or "Sparse wins at every point that was timed."
 
     def _places(self, points: list[Point]) -> str:
@@ -77,6 +87,7 @@ def findings(sweep: Sweep) -> Findings:
         any_timed=bool(sweep.timed),
         losses=[point for point in timed if point.beats(DENSE, OURS)],
         ties=[point for point in timed if point.timings[OURS].ties(point.timings[DENSE])],
+        above_ideal=[point for point in timed if point.is_above_ideal],
         disturbed=[point for point in sweep.timed if point.disturbed],
         wins_from=sweep.wins_from() if sweep.kind == "length" else None,
         compared=next(both_timed, None),

@@ -90,6 +90,13 @@ class Point(Timed):
         return self.timings[contender].beats(self.timings[other])
 
     @property
+    def is_above_ideal(self) -> bool:
+        """Whether a clear win over dense attention is larger than the skipped pairs explain."""
+        gain = self.speedup(DENSE) or 0
+        is_larger = gain * self.allowed_pairs > self.dense_pairs
+        return is_larger and self.beats(OURS, DENSE) and not self.disturbed
+
+    @property
     def forward_tflops(self) -> float | None:
         """TFLOP/s on the executed pairs. The two matrix products take 4 FLOPs per pair and feature."""
         ours, workload = self.median(OURS), self.workload

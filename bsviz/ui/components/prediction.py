@@ -89,7 +89,7 @@ def choose(machine: Machine | None = None, own: Workload | None = None) -> tuple
         for name, most in _LIMITS.items():
             label = f"{name.capitalize()} on that card"
             settings.number(label, f"predicted_{name}", getattr(Workload, name), 1, most, width=150)
-        settings.select("Its head size", "predicted_head_size", HEAD_SIZES, width=122)
+        settings.select("Head size on that card", "predicted_head_size", HEAD_SIZES, width=170)
     return card, _chosen_workload()
 
 
@@ -159,6 +159,8 @@ def show(
         column.metric(name, text, border=True)
     for title, sentence in summaries.warnings(found).items():
         st.markdown(f"**{title}.** {sentence}")
+    if tiles := summaries.own_tiles(found, pattern.block_size, derived.work(pattern).block_pairs):
+        st.markdown(tiles)
     label(found)
     return found
 
@@ -169,7 +171,7 @@ def show_terms(found: Prediction) -> None:
     st.caption(
         f"The model reads the kernel's real schedule, in tiles of {height}×{width}. Tiles, masks and "
         "tasks count as if all multiprocessors shared them evenly. *Uneven work* is the wait for the "
-        "busiest one, and *memory* is the part of the memory traffic that arithmetic does not hide."
+        "busiest one. *Waiting for memory* is the time in which data moves and no arithmetic runs."
     )
 
 

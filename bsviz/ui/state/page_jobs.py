@@ -176,7 +176,9 @@ def result(
     if ended.error:
         with st.bottom, st.container(horizontal=True, vertical_alignment="center", wrap=False):
             show_failure(ended.error)
-            st.button("Try again", f"{slot}_again", on_click=forget, args=(slot,))
+            # The same input would be refused again.
+            if not ended.is_refusal:
+                st.button("Try again", f"{slot}_again", on_click=forget, args=(slot,))
         st.stop()
     found: Result = ended.result
     return found

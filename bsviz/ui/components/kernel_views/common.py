@@ -6,7 +6,7 @@ import streamlit as st
 
 from bsviz import wording
 from bsviz.bench import summaries
-from bsviz.bench.records import Difference, Workload
+from bsviz.bench.records import BACKEND_TITLES, Difference, Workload
 from bsviz.bench.suite.records import Ceilings
 from bsviz.charts import roofline
 from bsviz.jobs import torch_jobs
@@ -15,6 +15,8 @@ from bsviz.pattern import Pattern
 from bsviz.prediction import cards
 from bsviz.ui import widgets
 from bsviz.ui.state import button_jobs, page_jobs
+
+ADVICE_FOR_TIMES = f" For times on a CPU, choose the back end “{BACKEND_TITLES['torch']}”."
 
 
 def run_button(run: button_jobs.Run[Any, Any]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from bsviz import wording
-from bsviz.bench import traffic
+from bsviz.bench import summaries, traffic
 from bsviz.bench.kernel_records import DecodingStep
 from bsviz.bench.records import BACKEND_TITLES, DISTURBED, Machine
 from bsviz.charts import roofline, runs
@@ -58,10 +58,12 @@ def _times(step: DecodingStep) -> None:
         elif dense.median_ms < sparse.median_ms:
             loss = wording.ratio(sparse.median_ms / dense.median_ms)
             st.markdown(f"**Dense attention is faster here,** by {loss}.")
+        elif dense.median_ms * step.allowed_keys > sparse.median_ms * step.dense_keys:
+            st.markdown(f"**{summaries.ABOVE_IDEAL}.** {summaries.WHY_ABOVE_IDEAL}")
     else:
         missing = "Dense SDPA was not timed" if sparse else "Nothing was timed"
         is_interpreted = step.workload.backend == "interpreter" and step.error.within_tolerance
-        advice = " For times, choose another back end." if is_interpreted else ""
+        advice = common.ADVICE_FOR_TIMES if is_interpreted else ""
         st.info(widgets.plain(f"{missing}: {step.not_timed}.{advice}"), icon=":material/timer_off:")
     if sparse and dense:
         cache = (
@@ -82,8 +84,9 @@ def _counts(step: DecodingStep) -> None:
         st.caption(
             "This back end multiplies the one query with whole tiles of keys."
             if step.workload.backend == "torch"
-            else "The kernel counted its **executed** pairs itself. A tile has at least 16 rows, and "
-            "only the query heads that share a key head can fill them. The unused rows cost little, "
+            else "The kernel counted its **executed** pairs itself, in whole tiles. A tile has at "
+            "least 16 rows, and only the query heads that share a key head can fill them. The other "
+            "two bars count one row, so this bar can be the longest. The unused rows cost little, "
             "because the kernel waits for memory."
         )
     with memory:

@@ -12,7 +12,9 @@ from bsviz.ui.components import prediction
 from bsviz.ui.components.kernel_views import common
 from bsviz.ui.state import button_jobs, derived
 
-_COUNTED = "The operations are those on executed pairs. Q, K, V and the output count once each."
+_COUNTED = (
+    "The operations are those in the GPU kernel's tiles. Q, K, V and the output count once each."
+)
 _SPEEDUP_HELP = {
     "Speedup over dense": "The time of PyTorch's fastest dense attention (SDPA), divided by "
     "the kernel's time. "
@@ -33,13 +35,11 @@ def _speed(pattern: Pattern, timed: Benchmark) -> None:
         column.metric(label, text, help=_SPEEDUP_HELP[label], border=True)
     if verdict := summaries.verdict(timed):
         st.markdown(verdict)
-    if timed.speedup and not timed.disturbed and timed.execution.backend == "torch":
-        st.caption(
-            "This back end copies each row's keys together before it multiplies them, while "
-            "PyTorch's dense attention (SDPA) is one fused kernel. So it stays far from the ideal."
-        )
+    if causes := summaries.below_ideal(timed, derived.work(pattern)):
+        st.caption(causes)
     for gap in summaries.gaps(timed):
-        advice = "" if timed.sparse else " For times, choose another back end."
+        is_interpreted = timed.execution.backend == "interpreter" and not timed.sparse
+        advice = common.ADVICE_FOR_TIMES if is_interpreted else ""
         st.info(widgets.plain(gap + advice), icon=":material/timer_off:")
 
     if timed.sparse:
@@ -48,22 +48,21 @@ def _speed(pattern: Pattern, timed: Benchmark) -> None:
         st.caption(summaries.set_up(timed))
 
     counts = summaries.pairs(derived.work(pattern), timed.execution)
+    height, width = timed.execution.tile
     pairs, memory = st.columns(2, gap="large")
     with pairs:
         widgets.plot(runs.pair_bars(counts), "pairs")
         st.caption(
             "**Allowed** pairs are the ones that the pattern asks for. **Executed** pairs are the "
-            "ones that this back end multiplied, since it works in whole *tiles*: rectangles of "
-            "pairs that it sizes to suit the hardware, whatever the block size."
+            f"ones that this back end multiplied, in whole *tiles* of {height}×{width} pairs. A tile "
+            "need not be one block, and another back end can choose other tiles."
         )
     with memory:
-        read = traffic.prefill_reads(
-            pattern.seq_len, timed.workload, timed.execution, counts["Dense"]
-        )
+        read = traffic.prefill_reads(pattern, timed.workload, timed.execution)
         widgets.plot(runs.byte_bars(read), "bytes")
         st.caption(
             "These bytes are counted for a forward pass. Each tile reads its keys and values, and "
-            f"uses them for {timed.execution.tile[0]} queries. Many tiles read the same keys, so on "
+            f"uses them for {height} queries. Many tiles read the same keys, so on "
             "a GPU most of these reads come from the L2 cache."
         )
 

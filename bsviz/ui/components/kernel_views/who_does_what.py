@@ -32,7 +32,9 @@ def _simulated(pattern: Pattern, on_h200: bool, heads: int, head_size: int) -> N
         f"tiles for one head. Each of the {found.multiprocessors} multiprocessors has "
         f"{wording.counted(workers, 'worker')}, and a free *worker* takes the next task. A tile takes "
         "one *step*, and a task takes one more to start and finish. Real tiles differ in time, "
-        f"because of masks and memory traffic.{sharing}"
+        f"because of masks and memory traffic.{sharing} The kernel chooses the tile size from the "
+        "pairs and the number of heads, so compare steps only for equal tiles. The time axis is "
+        "long enough for every setting of the switches."
     )
 
 

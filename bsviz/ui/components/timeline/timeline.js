@@ -43,6 +43,7 @@ class View {
     this.words = timeline.launches ? MEASURED : SIMULATED;
     this.find(".kind").textContent = this.words.title;
     this.find(".axis").textContent = this.words.axis;
+    this.find(".tile").textContent = timeline.tile.join("×");
     this.workerCount = this.launches[0].workers.length;
     this.rowCount = Math.ceil(timeline.seq_len / timeline.tile[0]);
     this.longest = Math.max(1, ...this.launches.map(lengthOf));
@@ -105,7 +106,7 @@ class View {
     return [
       `${counted(bars.length, "task")} ${bars.length === 1 ? "runs" : "run"} on ${whole(workerCount)} workers.`,
       bars.length < workerCount ? "There are fewer tasks than workers, so some workers get none." : "",
-      `The launch ends with a task of row ${whole(last.row)}, which starts at ${this.words.moment(last.start)} and `
+      `The last task to finish is in row ${whole(last.row)} of the tiles. It starts at ${this.words.moment(last.start)} and `
         + `has ${counted(last.tiles, "tile")}.`,
       merged_rows ? `A second, short kernel then merges the parts of ${counted(merged_rows, "split row")}; its time is not included.` : "",
       splits_rows && !merged_rows ? "No row is long enough to be split." : "",
