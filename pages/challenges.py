@@ -105,7 +105,7 @@ def _verdict(name: str, challenges: dict[str, Challenge], marks: list[Mark]) -> 
             storage.put("solved", name, True)
             # The browser is told of changes before the page is drawn.
             st.rerun()
-        st.success("**Solved.** Can you improve your figures further?", icon=":material/trophy:")
+        st.success("**Solved.** Can you find an even better pattern?", icon=":material/trophy:")
         _hand_in(name)
     if solved:
         listed = widgets.plain(", ".join(solved))

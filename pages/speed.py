@@ -16,8 +16,13 @@ from bsviz.ui.components import downloads, predicted_speed
 from bsviz.ui.state import button_jobs, settings, workspace
 
 
+def _has_random_patterns(result: Breakdown | Sweep) -> bool:
+    return isinstance(result, Sweep) and result.kind != "length"
+
+
 def _is_for_current_pattern(result: Breakdown | Sweep) -> bool:
-    return Pattern.from_dict(result.spec).digest == workspace.pattern().digest
+    is_same = Pattern.from_dict(result.spec).digest == workspace.pattern().digest
+    return is_same and not _has_random_patterns(result)
 
 
 def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
@@ -25,10 +30,11 @@ def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
     name = widgets.plain(f"“{pattern.name or 'Unnamed pattern'}”")
     what = f"{name}: {summaries.pattern_size(pattern)}"
     where = widgets.plain(f"{summaries.workload(point.workload)}. {result.stamp}.")
-    if isinstance(result, Sweep) and result.kind != "length":
-        is_shorter = 0 < point.seq_len < pattern.seq_len
-        length = f" of {point.seq_len:,} tokens" if is_shorter else ""
-        what = f"random patterns{length} that are modelled on {what}"
+    if _has_random_patterns(result):
+        length = f"{point.seq_len:,} tokens" if point.seq_len else "the length in the table"
+        direction = "causal" if pattern.causal else "bidirectional"
+        blocks = f"which has blocks of {pattern.block_size}"
+        what = f"random {direction} patterns of {length}. They are modelled on {name}, {blocks}"
     if recorded:
         title = (
             "A recording" if _is_for_current_pattern(result) else "A recording, not your pattern"
@@ -73,8 +79,8 @@ def _breakdown(result: Breakdown) -> None:
         if result.expected_ms():
             widgets.plot(speed.expected_times(result), "expected_times")
             st.caption(
-                "The two middle bars give each pair the time that it takes in dense attention, so "
-                "the green bar is the ideal. The kernel works in whole rectangles of pairs, called "
+                "The two middle bars assume that a pair takes as long as in dense attention. The "
+                "green bar is the ideal time. The kernel works in whole rectangles of pairs, called "
                 "tiles, so it may execute more than are allowed. The last bar is measured, so it "
                 "also holds the cost of short rows, masks and memory traffic."
             )

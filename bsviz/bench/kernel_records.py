@@ -12,7 +12,7 @@ from bsviz.bench.suite.records import Stamp
 
 RECORDED_TIMES_PATH = Path(__file__).with_name("simple_kernel.json")
 UNSTEADY = (
-    "the measurements varied by more than one step takes. Another program may be using the GPU, "
+    "the timing noise was larger than a step's time. Another program may be using the GPU, "
     "so run it again when the GPU is idle"
 )
 

@@ -18,9 +18,9 @@ from bsviz.pattern import Pattern
 TENSOR_TITLES = {"output": "Output", "dq": "dQ", "dk": "dK", "dv": "dV"}
 ABOVE_IDEAL = "Above the ideal"
 WHY_ABOVE_IDEAL = (
-    "Skipping pairs explains only the ideal speedup. The rest comes from a dense baseline that takes "
-    "longer for each pair. For example, SDPA can leave part of the device idle, and the baseline may "
-    "need a call for each packed document."
+    "Skipping pairs explains only the ideal speedup. The rest comes from a slow dense baseline. SDPA "
+    "can leave part of the device idle. In prefill with packed documents, the baseline also needs "
+    "several calls, or else computes the pairs between documents."
 )
 # Tiles that hold fewer than this many times the allowed pairs are not named as a cause.
 _NOTABLE_EXCESS = 1.25
@@ -103,7 +103,7 @@ def verdict(result: Benchmark) -> str | None:
         return "**Too close to call:** the spreads of the two times overlap."
     if result.speedup < 1:
         return f"**Dense attention is faster here,** by {wording.ratio(1 / result.speedup)}."
-    if result.ideal_speedup and result.speedup > result.ideal_speedup:
+    if result.ideal_speedup and result.dense.low_ms > result.ideal_speedup * result.sparse.high_ms:
         return f"**{ABOVE_IDEAL}.** {WHY_ABOVE_IDEAL}"
     return None
 
@@ -115,10 +115,10 @@ def below_ideal(result: Benchmark, counts: Work) -> str:
         return ""
     executed, causes = result.execution.executed_pairs, []
     if (excess := executed / counts.allowed_pairs) >= _NOTABLE_EXCESS:
-        causes.append(
-            f"The tiles hold {wording.ratio(excess)} as many pairs as are allowed. That alone lowers "
-            f"the speedup from the ideal to about {wording.ratio(counts.dense_pairs / executed)}."
-        )
+        causes.append(f"The tiles hold {wording.ratio(excess)} as many pairs as are allowed.")
+        # A slow dense baseline can lift the speedup above this limit.
+        if speedup <= (limit := counts.dense_pairs / executed):
+            causes.append(f"That alone lowers the speedup to about {wording.ratio(limit)}.")
     if result.execution.backend == "torch":
         causes.append(
             "This back end spends time on copying each row's keys together, which PyTorch's dense "

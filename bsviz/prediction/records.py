@@ -77,15 +77,19 @@ class Prediction:
         return self.dense_ms / self.predicted_ms
 
     @property
+    def _margin(self) -> float:
+        """The model's error at the 90th percentile, as a factor."""
+        return 1 + max(self.accuracy.percentile_90, self.dense_accuracy.percentile_90)
+
+    @property
     def is_too_close(self) -> bool:
-        """Whether the two times differ by less than the model's error at the 90th percentile."""
-        margin = 1 + max(self.accuracy.percentile_90, self.dense_accuracy.percentile_90)
-        return 1 / margin <= self.speedup <= margin
+        """Whether the two times differ by less than the model's error."""
+        return 1 / self._margin <= self.speedup <= self._margin
 
     @property
     def is_above_ideal(self) -> bool:
-        """Whether a predicted win is larger than the skipped pairs explain."""
-        return self.speedup * self.allowed_pairs > self.dense_pairs and not self.is_too_close
+        """Whether the speedup exceeds the ideal one by more than the model's error."""
+        return self.speedup * self.allowed_pairs > self._margin * self.dense_pairs
 
 
 @dataclass(frozen=True)

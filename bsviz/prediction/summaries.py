@@ -3,6 +3,7 @@
 from bsviz import wording
 from bsviz.bench import summaries
 from bsviz.prediction.records import Accuracy, Prediction
+from bsviz_kernels.tile_counts import SIDES
 
 TOO_CLOSE = "Too close to call"
 _EXTRAPOLATED = (
@@ -40,11 +41,15 @@ def own_tiles(found: Prediction, block_size: int, block_pairs: int) -> str:
     height, width = found.execution.tile
     if not block_pairs or height == width == block_size:
         return ""
+    reason = (
+        f"No tile is smaller than {SIDES[0]}×{SIDES[0]}."
+        if block_size < height == SIDES[0]
+        else "Large tiles take less time for each pair, and small tiles hold fewer masked pairs."
+    )
     return (
         f"Your blocks are {block_size}×{block_size}, but on this card the kernel chooses tiles of "
         f"{height}×{width}. For one head they hold {wording.compact(found.execution.executed_pairs)} "
-        f"pairs, and the active blocks hold {wording.compact(block_pairs)}. Large tiles take less "
-        "time for each pair, and small tiles hold fewer masked pairs."
+        f"pairs, and the active blocks hold {wording.compact(block_pairs)}. {reason}"
     )
 
 

@@ -152,6 +152,7 @@ def test_a_gap_to_the_ideal_is_explained_on_either_side(monkeypatch):
     assert (summaries.verdict(slow), summaries.below_ideal(fast, counts)) == (None, "")
     assert summaries.verdict(fast).startswith("**Above the ideal.**")
     assert summaries.below_ideal(slow, counts).startswith(
-        "The tiles hold 64.0× as many pairs as are allowed. That alone lowers the speedup from the "
-        "ideal to about 4.00×."
+        "The tiles hold 64.0× as many pairs as are allowed. "
+        "That alone lowers the speedup to about 4.00×."
     )
+    assert "4.00×" not in summaries.below_ideal(with_speedup(5.0), counts)

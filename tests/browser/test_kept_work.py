@@ -77,7 +77,7 @@ def test_guesses_and_solved_challenges_survive_and_a_given_solution_stays_given(
     rules = [{"type": "window", "radius": 0}, {"type": "global", "positions": [5]}]
     own = bsviz.Pattern(seq_len=4096, block_size=64, rules=rules)
     page.goto(f"{address}/challenges?pattern={links.encode(own)}")
-    expect(page.get_by_text("Can you improve your figures further?")).to_be_visible()
+    expect(page.get_by_text("Can you find an even better pattern?")).to_be_visible()
     page.wait_for_function("localStorage['bsviz.v1.solved.small-world']")
     page.goto(f"{address}/challenges")
     expect(page.get_by_text("You have solved 1 of 5")).to_be_visible()

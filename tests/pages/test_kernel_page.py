@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -132,7 +134,7 @@ def test_the_gpu_times_a_decoding_step_and_the_simple_kernel():
     assert verdicts(app) == {"Output": "pass"}
     app = run(choose(app, kernel_phase="Decoding"), decoding_key_heads=4)
     assert verdicts(app) == {"Output": "pass"}
-    if "Another program may be using the GPU" in page_text(app):
+    if "PYTEST_XDIST_WORKER" in os.environ and "Another program may be using" in page_text(app):
         pytest.skip("other tests shared the GPU; run this one alone")
     assert float(metrics(app)["Measured time"].removesuffix(" ms")) > 0
     assert metrics(app)["Speedup over dense"].endswith("×")

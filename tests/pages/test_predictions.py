@@ -80,7 +80,8 @@ def test_a_predicted_win_that_skipped_pairs_do_not_explain_is_marked():
     packed = make(4096, 64, {"type": "dense"}, causal=True, documents=[700, 1300, 500, 1596])
     app = open_app(pattern=packed)
     assert "(above the ideal)" in page_text(app)
-    assert "a call for each packed document" in page_text(visit(app, "speed"))
+    assert "pairs between documents" in page_text(visit(app, "speed"))
+    assert not predict(make(4096, 64, window(16), causal=True), Workload(), "h200").is_above_ideal
     assert "above the ideal" not in page_text(open_app("kernel", PATTERN)).lower()
 
 

@@ -82,6 +82,7 @@ def test_a_recording_says_whether_it_is_of_the_current_pattern():
     own = open_app("speed", recorded.replace(name="Mine"))
     assert "Recorded for your pattern" in [header.value for header in own.header]
     assert "not your pattern" not in page_text(own)
+    assert "not your pattern" in page_text(control(own, "experiment").set_value("density").run())
     assert "not your pattern" in page_text(open_app("speed", recorded.replace(causal=True)))
 
 
@@ -89,4 +90,4 @@ def test_a_sweep_names_the_wins_that_skipped_pairs_do_not_explain():
     sweep = recording.shipped().sweeps["length"]
     twice_as_fast = [timed_as(point, "win") for point in sweep.points]
     text = str(findings(replace(sweep, points=twice_as_fast)))
-    assert "At 256, 512, 1,024 tokens the speedup is above the ideal" in text
+    assert "At 256 and 512 tokens the speedup is above the ideal" in text

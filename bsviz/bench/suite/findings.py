@@ -30,7 +30,7 @@ class Findings:
             return self._wins_and_losses()
         return (
             f"{self._wins_and_losses()} At {self._places(self.above_ideal)} the speedup is above the "
-            "ideal, so only a part of it can come from skipping pairs."
+            "ideal, so skipped pairs cannot explain all of it."
         )
 
     def _wins_and_losses(self) -> str:
@@ -51,7 +51,7 @@ class Findings:
         return " ".join(sentences) or "Sparse wins at every point that was timed."
 
     def _places(self, points: list[Point]) -> str:
-        labels = ", ".join(
+        labels = wording.listed(
             tables.x_label(self.kind, point.x) + (f" ({point.series})" if point.series else "")
             for point in points
         )

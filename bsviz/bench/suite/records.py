@@ -91,10 +91,11 @@ class Point(Timed):
 
     @property
     def is_above_ideal(self) -> bool:
-        """Whether a clear win over dense attention is larger than the skipped pairs explain."""
-        gain = self.speedup(DENSE) or 0
-        is_larger = gain * self.allowed_pairs > self.dense_pairs
-        return is_larger and self.beats(OURS, DENSE) and not self.disturbed
+        """Whether the speedup over dense exceeds the ideal one by more than the times' spreads."""
+        if not self.speedup(DENSE) or self.disturbed:
+            return False
+        least_gain = self.timings[DENSE].low_ms / self.timings[OURS].high_ms
+        return least_gain * self.allowed_pairs > self.dense_pairs
 
     @property
     def forward_tflops(self) -> float | None:

@@ -29,8 +29,8 @@ def _breakdown(pattern: Pattern, workload: Workload, card: str, measured: Breakd
         executed = wording.percent(found.execution.executed_pairs / found.dense_pairs)
         st.caption(
             f"The pattern allows {wording.percent(found.allowed_pairs / found.dense_pairs)} of the "
-            f"dense pairs, and the kernel's tiles hold {executed}. The two middle bars give each "
-            "pair the time that it takes in dense attention, so the green bar is the ideal. The "
+            f"dense pairs, and the kernel's tiles hold {executed}. The two middle bars assume "
+            "that a pair takes as long as in dense attention. The green bar is the ideal time. The "
             "other chart shows what the last bar is made of."
         )
     with terms:

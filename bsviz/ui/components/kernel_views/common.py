@@ -16,7 +16,7 @@ from bsviz.prediction import cards
 from bsviz.ui import widgets
 from bsviz.ui.state import button_jobs, page_jobs
 
-ADVICE_FOR_TIMES = f" For times on a CPU, choose the back end “{BACKEND_TITLES['torch']}”."
+ADVICE_FOR_TIMES = f" For times, choose another back end, such as “{BACKEND_TITLES['torch']}”."
 
 
 def run_button(run: button_jobs.Run[Any, Any]) -> None:

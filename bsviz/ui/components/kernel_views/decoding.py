@@ -58,7 +58,7 @@ def _times(step: DecodingStep) -> None:
         elif dense.median_ms < sparse.median_ms:
             loss = wording.ratio(sparse.median_ms / dense.median_ms)
             st.markdown(f"**Dense attention is faster here,** by {loss}.")
-        elif dense.median_ms * step.allowed_keys > sparse.median_ms * step.dense_keys:
+        elif dense.low_ms * step.allowed_keys > sparse.high_ms * step.dense_keys:
             st.markdown(f"**{summaries.ABOVE_IDEAL}.** {summaries.WHY_ABOVE_IDEAL}")
     else:
         missing = "Dense SDPA was not timed" if sparse else "Nothing was timed"
@@ -85,9 +85,9 @@ def _counts(step: DecodingStep) -> None:
             "This back end multiplies the one query with whole tiles of keys."
             if step.workload.backend == "torch"
             else "The kernel counted its **executed** pairs itself, in whole tiles. A tile has at "
-            "least 16 rows, and only the query heads that share a key head can fill them. The other "
-            "two bars count one row, so this bar can be the longest. The unused rows cost little, "
-            "because the kernel waits for memory."
+            "least 16 rows, and only the query heads that share a key head can fill them. Dense and "
+            "Allowed count one query, but Executed counts the unused rows too, so it can be the "
+            "longest bar. Those rows cost little, because the kernel waits for memory."
         )
     with memory:
         keys = {"Dense": step.dense_keys, "Allowed": step.allowed_keys, "Read": step.read_keys}

@@ -33,8 +33,8 @@ def _simulated(pattern: Pattern, on_h200: bool, heads: int, head_size: int) -> N
         f"{wording.counted(workers, 'worker')}, and a free *worker* takes the next task. A tile takes "
         "one *step*, and a task takes one more to start and finish. Real tiles differ in time, "
         f"because of masks and memory traffic.{sharing} The kernel chooses the tile size from the "
-        "pairs and the number of heads, so compare steps only for equal tiles. The time axis is "
-        "long enough for every setting of the switches."
+        "pairs and the number of heads, so compare steps only at the same tile size. The time axis "
+        "stays the same when you change the switches."
     )
 
 
