@@ -17,6 +17,7 @@ from bsviz.ui.state import button_jobs, settings, workspace
 
 
 def _has_random_patterns(result: Breakdown | Sweep) -> bool:
+    """Such sweeps take only the pattern's sizes, so their speedups differ from its own."""
     return isinstance(result, Sweep) and result.kind != "length"
 
 
@@ -85,7 +86,7 @@ def _breakdown(result: Breakdown) -> None:
                 "also holds the cost of short rows, masks and memory traffic."
             )
             if point.is_above_ideal:
-                st.markdown(f"**{summaries.ABOVE_IDEAL}.** {summaries.WHY_ABOVE_IDEAL}")
+                st.markdown(summaries.ABOVE_IDEAL_VERDICT)
         else:
             st.info(widgets.plain(" ".join(tables.gaps([point]))))
     with balance:
@@ -164,8 +165,7 @@ with first if measured else second:
     st.header("Measured" if measured else f"Recorded for {whose}", anchor=False, divider="gray")
     show_result(shown, recorded=not measured)
 with second if measured else first:
-    # The other sweeps take only the pattern's sizes, so their speedups differ from its own.
-    subject = "your pattern" if experiment in (BREAKDOWN, "length") else "random patterns"
+    subject = "random patterns" if _has_random_patterns(shown) else "your pattern"
     st.header(f"Predicted for {subject}", anchor=False, divider="gray")
     current = measured.result if measured and not measured.is_stale else None
     predicted_speed.show(pattern, experiment, machine, workload, current)

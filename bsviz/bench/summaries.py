@@ -22,7 +22,8 @@ WHY_ABOVE_IDEAL = (
     "can leave part of the device idle. In prefill with packed documents, the baseline also needs "
     "several calls, or else computes the pairs between documents."
 )
-# Tiles that hold fewer than this many times the allowed pairs are not named as a cause.
+ABOVE_IDEAL_VERDICT = f"**{ABOVE_IDEAL}.** {WHY_ABOVE_IDEAL}"
+# Masked pairs are named as a cause if executed pairs / allowed pairs is at least this.
 _NOTABLE_EXCESS = 1.25
 
 
@@ -104,7 +105,7 @@ def verdict(result: Benchmark) -> str | None:
     if result.speedup < 1:
         return f"**Dense attention is faster here,** by {wording.ratio(1 / result.speedup)}."
     if result.ideal_speedup and result.dense.low_ms > result.ideal_speedup * result.sparse.high_ms:
-        return f"**{ABOVE_IDEAL}.** {WHY_ABOVE_IDEAL}"
+        return ABOVE_IDEAL_VERDICT
     return None
 
 

@@ -22,11 +22,9 @@ def _dense_tiles(pattern: Pattern, height: int, width: int) -> int:
     """The tiles that hold a dense pair. In each row of tiles they lie side by side."""
     first_queries = np.arange(0, pattern.seq_len, height)
     last_queries = np.minimum(first_queries + height, pattern.seq_len) - 1
-    borders = np.cumsum([0, *pattern.document_lengths])
-    first_keys = borders[borders.searchsorted(first_queries, "right") - 1]
-    document_ends = borders[borders.searchsorted(last_queries, "right")]
-    last_keys = last_queries if pattern.causal else document_ends - 1
-    return int((last_keys // width - first_keys // width + 1).sum())
+    first_keys, _ = pattern.dense_keys(first_queries)
+    _, key_ends = pattern.dense_keys(last_queries)
+    return int(np.sum((key_ends - 1) // width - first_keys // width + 1))
 
 
 def prefill_reads(pattern: Pattern, workload: Workload, execution: Execution) -> dict[str, int]:

@@ -67,7 +67,7 @@ class Course:
 
 
 def distinct_titles(challenges: Mapping[str, Challenge]) -> dict[str, str]:
-    """A title that several challenges share is followed by each one's name in links."""
+    """Each challenge's title. If several share a title, their names are added in brackets."""
     uses = Counter(each.title.casefold() for each in challenges.values())
     return {
         name: each.title if uses[each.title.casefold()] == 1 else f"{each.title} ({name})"

@@ -70,7 +70,7 @@ def _kernel_index(side: int, workload: Workload, measured: Measurements) -> int 
         if kernel.runs(side, workload, measured.card):
             return at
     cause = "With these shared key heads" if workload.group > 1 else "In this version of bsviz"
-    return NoPrediction(f"{cause}, another kernel runs in tiles of {side} than the calibrated one.")
+    return NoPrediction(f"{cause}, the kernel for tiles of {side} is not the calibrated one.")
 
 
 def _is_beyond(ms: float, samples: list[Sample]) -> bool:

@@ -36,7 +36,7 @@ def caveats(found: Prediction) -> str:
     return f"{_DEVICE_TIME} {accuracy(found.accuracy, found.dense_accuracy)}"
 
 
-def own_tiles(found: Prediction, block_size: int, block_pairs: int) -> str:
+def tile_note(found: Prediction, block_size: int, block_pairs: int) -> str:
     """Explains tiles that differ from the blocks. `block_pairs` are the pairs in active blocks."""
     height, width = found.execution.tile
     if not block_pairs or height == width == block_size:

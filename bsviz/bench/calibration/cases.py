@@ -13,10 +13,11 @@ from bsviz.analysis.work.effort import Effort, effort
 from bsviz.bench.calibration.records import Case, forward_side, packs_heads
 from bsviz.errors import PatternError
 from bsviz.pattern import PRESETS, Pattern, preset
+from bsviz_kernels.tile_counts import SIDES
 from bsviz_kernels.tuning import Card
 
-TILE_SIDES, HEAD_SIZES, DTYPES = (16, 32, 64, 128), (64, 128), ("bfloat16", "float16")
-SHAPES = tuple(itertools.product(TILE_SIDES, HEAD_SIZES))
+HEAD_SIZES, DTYPES = (64, 128), ("bfloat16", "float16")
+SHAPES = tuple(itertools.product(SIDES, HEAD_SIZES))
 MOST_ELEMENTS = 2**28
 """In one of q, k and v."""
 

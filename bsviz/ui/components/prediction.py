@@ -159,7 +159,7 @@ def show(
         column.metric(name, text, border=True)
     for title, sentence in summaries.warnings(found).items():
         st.markdown(f"**{title}.** {sentence}")
-    if tiles := summaries.own_tiles(found, pattern.block_size, derived.work(pattern).block_pairs):
+    if tiles := summaries.tile_note(found, pattern.block_size, derived.work(pattern).block_pairs):
         st.markdown(tiles)
     label(found)
     return found

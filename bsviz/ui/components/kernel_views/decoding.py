@@ -59,7 +59,7 @@ def _times(step: DecodingStep) -> None:
             loss = wording.ratio(sparse.median_ms / dense.median_ms)
             st.markdown(f"**Dense attention is faster here,** by {loss}.")
         elif dense.low_ms * step.allowed_keys > sparse.high_ms * step.dense_keys:
-            st.markdown(f"**{summaries.ABOVE_IDEAL}.** {summaries.WHY_ABOVE_IDEAL}")
+            st.markdown(summaries.ABOVE_IDEAL_VERDICT)
     else:
         missing = "Dense SDPA was not timed" if sparse else "Nothing was timed"
         is_interpreted = step.workload.backend == "interpreter" and step.error.within_tolerance
