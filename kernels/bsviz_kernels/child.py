@@ -50,7 +50,8 @@ class Child:
     def send(self, message: Any) -> None:
         assert self._process.stdin
         try:
-            _write(self._process.stdin, message)
+            # The child's listening thread reads only the outer pickle, which holds plain bytes.
+            _write(self._process.stdin, pickle.dumps(message))
         except OSError:
             raise self._exited() from None
 
@@ -84,7 +85,7 @@ def connect() -> tuple[Iterator[Any], Callable[[Any], None]]:
     # On Windows, SciPy's libraries hang as they load while a thread is reading standard input.
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         # This has its own thread, so that the child exits with its parent even during a long job.
@@ -102,4 +103,5 @@ def connect() -> tuple[Iterator[Any], Callable[[Any], None]]:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    return iter(inbox.get, None), reply
+    # Unpickling imports modules, and PyTorch's imports can fail if two threads run them at once.
+    return map(pickle.loads, iter(inbox.get, None)), reply
