@@ -1,4 +1,5 @@
-"""The baselines: PyTorch's scaled_dot_product_attention (SDPA), dense and with the pattern's mask.
+"""The baselines: PyTorch's scaled_dot_product_attention (SDPA), dense and with the pattern's mask,
+and its `varlen_attn` for packed documents.
 
 Every `tensors` argument is q, k, v and the output gradient, each [batch, heads, tokens, head size].
 k and v may have fewer heads.
@@ -6,8 +7,8 @@ k and v may have fewer heads.
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 
 import torch
@@ -16,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from bsviz.bench.checker import QUICK_ROWS, Checker, RowChecker
+from bsviz.bench.machine import stored_by_token
 from bsviz.bench.records import MISMATCH, Timing, Workload
 from bsviz.bench.timing import Contender, as_call, measure_together, warm_up
 from bsviz.pattern import Pattern
@@ -59,13 +61,48 @@ def dense_timings(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -
 def dense_contenders(
     pattern: Pattern, workload: Workload, tensors: list[Tensor]
 ) -> list[Contender]:
-    """Every dense back end that runs and matches the reference."""
+    """Every dense method that runs and matches the reference."""
+    packed = varlen_contenders(pattern, workload, tensors)
+    try:
+        return sdpa_contenders(pattern, workload, tensors) + packed
+    except NotMeasuredError:
+        if not packed:
+            raise
+        return packed
+
+
+def _made_dense(pattern: Pattern) -> Pattern:
+    return pattern.replace(rules=[Dense()], add_blocks=(), remove_blocks=())
+
+
+def _pairs_within(lengths: Sequence[int], causal: bool) -> float:
+    return sum(length**2 for length in lengths) / (2 if causal else 1)
+
+
+def varlen_contenders(
+    pattern: Pattern, workload: Workload, tensors: list[Tensor]
+) -> list[Contender]:
+    """`varlen_attn` on tensors in its own order, if there are documents and it can take them."""
+    query, lengths = tensors[0], pattern.document_lengths
+    is_quick = _is_fast_enough(_pairs_within(lengths, pattern.causal), query)
+    if not (query.is_cuda and len(lengths) > 1 and is_quick):
+        return []
+    # This import takes seconds.
+    from bsviz.bench import varlen
+
+    function = varlen.attention_for([*lengths] * workload.batch, pattern.causal, query.device)
+    checker = Checker(_made_dense(pattern), workload, stored_by_token(tensors), QUICK_ROWS)
+    found = _checked(varlen.NAME, (function, checker), nullcontext)
+    return [] if isinstance(found, str) else [found]
+
+
+def sdpa_contenders(pattern: Pattern, workload: Workload, tensors: list[Tensor]) -> list[Contender]:
+    """Dense SDPA on each back end, both in one call and document by document."""
     dense = partial(
         scaled_dot_product_attention, is_causal=pattern.causal, enable_gqa=workload.group > 1
     )
     variants: dict[str, Variant] = {}
-    dense_pattern = pattern.replace(rules=[Dense()], add_blocks=(), remove_blocks=())
-    lengths = pattern.document_lengths
+    dense_pattern, lengths = _made_dense(pattern), pattern.document_lengths
 
     runs = [(length, len(list(run))) for length, run in itertools.groupby(lengths)]
     if workload.group > 1:
@@ -85,8 +122,7 @@ def dense_contenders(
         ]
         return torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
 
-    share = 0.5 if pattern.causal else 1
-    if _is_fast_enough(share * pattern.seq_len**2, tensors[0]):
+    if _is_fast_enough(_pairs_within([pattern.seq_len], pattern.causal), tensors[0]):
         variants[", ignoring documents" if len(lengths) > 1 else ""] = (
             dense,
             Checker(dense_pattern.replace(documents=None), workload, tensors, QUICK_ROWS),
@@ -95,7 +131,7 @@ def dense_contenders(
     if (
         len(lengths) > 1
         and len(runs) <= _MAX_CALLS
-        and _is_fast_enough(share * sum(length**2 for length in lengths), tensors[0])
+        and _is_fast_enough(_pairs_within(lengths, pattern.causal), tensors[0])
     ):
         variants[", by document"] = (
             by_document,
@@ -150,21 +186,28 @@ def sdpa_backends(
     return {name: partial(_using, backend) for name, backend in backends.items()}
 
 
+def _checked(
+    name: str, variant: Variant, settings: Callable[[], AbstractContextManager[None]]
+) -> Contender | str:
+    """Makes the first call. Gives the contender, or the reason that it cannot be timed."""
+    function, checker = variant
+    try:
+        with settings():
+            results, first_call = warm_up(partial(checker.run, function), checker.device)
+        if not checker.passes(results):
+            return MISMATCH
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return Contender(name, as_call(function, checker.tensors), first_call, settings)
+
+
 def _on_each_backend(variants: dict[str, Variant], tensors: list[Tensor]) -> list[Contender]:
-    query = tensors[0]
-    contenders, failure = [], ""
-    for name, settings in sdpa_backends(query, query.shape[2]).items():
-        for suffix, (function, checker) in variants.items():
-            try:
-                with settings():
-                    results, first_call = warm_up(partial(checker.run, function), query.device)
-                failure = "" if checker.passes(results) else MISMATCH
-                del results
-            except RuntimeError as error:
-                failure = str(error).partition("\n")[0]
-            if not failure:
-                call = as_call(function, tensors)
-                contenders.append(Contender(f"SDPA {name}{suffix}", call, first_call, settings))
+    found = [
+        _checked(f"SDPA {name}{suffix}", variant, settings)
+        for name, settings in sdpa_backends(tensors[0], tensors[0].shape[2]).items()
+        for suffix, variant in variants.items()
+    ]
+    contenders = [each for each in found if not isinstance(each, str)]
     if not contenders:
-        raise NotMeasuredError(f"no SDPA back end takes these tensors ({failure})")
+        raise NotMeasuredError(f"no SDPA back end takes these tensors ({found[-1]})")
     return contenders

@@ -8,7 +8,7 @@ from bsviz.bench.calibration.records import Measurements
 from bsviz.bench.records import Workload
 from bsviz.pattern import Pattern
 
-_TILE_SIDE = 128
+TILE_SIDE = 128
 _MOST_CALLS = 1024
 
 
@@ -31,8 +31,8 @@ class DenseConstants:
 def _call_us(
     tokens: int, heads: int, causal: bool, constants: DenseConstants, multiprocessors: int
 ) -> float:
-    tiles, times = math.ceil(tokens / _TILE_SIDE), []
-    for height, share in ((_TILE_SIDE, 1), (_TILE_SIDE // 2, constants.half_row)):
+    tiles, times = math.ceil(tokens / TILE_SIDE), []
+    for height, share in ((TILE_SIDE, 1), (TILE_SIDE // 2, constants.half_row)):
         rounds = heads * math.ceil(tokens / height) / multiprocessors
         longest = share * (tiles * constants.tile_us + constants.row_us)
         if causal and rounds > 1:

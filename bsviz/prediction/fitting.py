@@ -8,14 +8,17 @@ from typing import TypeVar
 import numpy as np
 from scipy.optimize import least_squares
 
-from bsviz.bench.calibration.records import Kernel, Measurements, Sample
-from bsviz.prediction import dense, model
+from bsviz.bench.calibration.records import Case, Kernel, Measurements, Sample
+from bsviz.bench.records import Workload
+from bsviz.pattern import Pattern
+from bsviz.prediction import dense, model, packed
 from bsviz.prediction.demand import Demand, demand
 from bsviz.prediction.dense import DenseConstants
 from bsviz.prediction.model import Constants
+from bsviz.prediction.packed import PackedConstants
 from bsviz.prediction.records import Accuracy, Calibration
 
-Fitted = TypeVar("Fitted", Constants, DenseConstants)
+Fitted = TypeVar("Fitted", Constants, DenseConstants, PackedConstants)
 Predictor = Callable[[Fitted], float]
 """Gives one sample's time in microseconds."""
 
@@ -74,14 +77,34 @@ def _fit_kernel(kernel: Kernel, card: Measurements) -> tuple[Constants, list[flo
     return _fit(guess, cases)
 
 
-def _fit_dense(head_size: int, card: Measurements) -> tuple[DenseConstants, list[float]]:
-    cases: list[tuple[Sample, Predictor[DenseConstants]]] = [
-        (sample, partial(dense.time_us, sample.case.pattern, sample.case.workload, card=card))
-        for sample in card.dense
-        if sample.case.head_size == head_size
-    ]
-    tile_us = 1.4 * _peak_tile_us(128**2, head_size, card)
-    return _fit(DenseConstants(4, tile_us, tile_us, causal_tail=0.5, half_row=0.6), cases)
+def _fit_baseline(
+    samples: list[Sample],
+    time_us: Callable[[Pattern, Workload, Fitted, Measurements], float],
+    guess: Callable[[float], Fitted],
+    card: Measurements,
+) -> tuple[dict[int, Fitted], list[float]]:
+    """Fits each head size apart. `guess` takes a tile's time at the card's peak speed."""
+
+    def predictor(case: Case) -> Predictor[Fitted]:
+        pattern = case.pattern
+        return lambda constants: time_us(pattern, case.workload, constants, card)
+
+    constants, errors = {}, []
+    for size in sorted({sample.case.head_size for sample in samples}):
+        cases = [(each, predictor(each.case)) for each in samples if each.case.head_size == size]
+        constants[size], held_out = _fit(
+            guess(_peak_tile_us(dense.TILE_SIDE**2, size, card)), cases
+        )
+        errors += held_out
+    return constants, errors
+
+
+def _dense_guess(peak_us: float) -> DenseConstants:
+    return DenseConstants(4, 1.4 * peak_us, 1.4 * peak_us, causal_tail=0.5, half_row=0.6)
+
+
+def _packed_guess(peak_us: float) -> PackedConstants:
+    return PackedConstants(4, 2.5 * peak_us, 2.5 * peak_us, idle_us=0.3, tail=0.5)
 
 
 def accuracy(errors: list[float]) -> Accuracy:
@@ -90,11 +113,14 @@ def accuracy(errors: list[float]) -> Accuracy:
 
 def fit(card: Measurements) -> Calibration:
     sparse = [_fit_kernel(kernel, card) for kernel in card.kernels]
-    by_size = {size: _fit_dense(size, card) for size in sorted({k.head_size for k in card.kernels})}
+    sdpa, sdpa_errors = _fit_baseline(card.dense, dense.time_us, _dense_guess, card)
+    varlen, varlen_errors = _fit_baseline(card.packed, packed.time_us, _packed_guess, card)
     return Calibration(
         [constants for constants, _ in sparse],
-        {size: constants for size, (constants, _) in by_size.items()},
+        sdpa,
         accuracy([error for _, errors in sparse for error in errors]),
-        accuracy([error for _, errors in by_size.values() for error in errors]),
+        accuracy(sdpa_errors),
         card,
+        varlen,
+        accuracy(varlen_errors) if varlen_errors else None,
     )

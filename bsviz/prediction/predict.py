@@ -10,9 +10,9 @@ from bsviz.bench.calibration.records import Measurements, Sample, forward_side
 from bsviz.bench.records import Workload
 from bsviz.compute.execution import Execution
 from bsviz.pattern import Pattern
-from bsviz.prediction import cards, dense, model
+from bsviz.prediction import cards, dense, model, packed
 from bsviz.prediction.demand import demand
-from bsviz.prediction.records import NoPrediction, Prediction
+from bsviz.prediction.records import Accuracy, Calibration, NoPrediction, Prediction
 from bsviz.progress import Report, silent
 from bsviz_kernels.tuning import tile_side
 
@@ -77,6 +77,20 @@ def _is_beyond(ms: float, samples: list[Sample]) -> bool:
     return ms > _EXTRAPOLATION_FACTOR * max(sample.ms for sample in samples)
 
 
+def _dense_ms(
+    pattern: Pattern, workload: Workload, calibration: Calibration
+) -> tuple[float, Accuracy]:
+    """The time of SDPA or, with packed documents, of `varlen_attn` if it is faster; and its error."""
+    size, measured = workload.head_size, calibration.measurements
+    sdpa_us = dense.time_us(pattern, workload, calibration.dense_constants[size], measured)
+    constants, accuracy = calibration.packed_constants.get(size), calibration.packed_accuracy
+    if len(pattern.document_lengths) > 1 and constants and accuracy:
+        varlen_us = packed.time_us(pattern, workload, constants, measured)
+        if varlen_us < sdpa_us:
+            return varlen_us / 1000, accuracy
+    return sdpa_us / 1000, calibration.dense_accuracy
+
+
 def predict(
     pattern: Pattern, workload: Workload, card: str, report: Report = silent
 ) -> Prediction | NoPrediction:
@@ -95,8 +109,7 @@ def predict(
     config = measured.kernels[at].config
     asked = demand(pattern, workload, measured.card, config)
     terms = model.terms_us(asked, calibration.constants[at], measured)
-    dense_constants = calibration.dense_constants[workload.head_size]
-    dense_ms = dense.time_us(pattern, workload, dense_constants, measured) / 1000
+    dense_ms, dense_accuracy = _dense_ms(pattern, workload, calibration)
     family = "hopper" if config.hopper else "portable"
     return Prediction(
         measured.stamp.device,
@@ -107,7 +120,7 @@ def predict(
         {name: us / 1000 for name, us in terms.items()},
         dense_ms,
         calibration.accuracy,
-        calibration.dense_accuracy,
+        dense_accuracy,
         _is_beyond(sum(terms.values()) / 1000, measured.sparse)
         or _is_beyond(dense_ms, measured.dense),
     )

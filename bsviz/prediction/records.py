@@ -1,6 +1,6 @@
 """A card's calibration, and the predictions that are made from it."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict
@@ -10,6 +10,7 @@ from bsviz.bench.records import Workload
 from bsviz.compute.execution import Execution
 from bsviz.prediction.dense import DenseConstants
 from bsviz.prediction.model import Constants
+from bsviz.prediction.packed import PackedConstants
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Calibration:
     accuracy: Accuracy
     dense_accuracy: Accuracy
     measurements: Measurements
+    packed_constants: dict[int, PackedConstants] = field(default_factory=dict)
+    """By head size. It is empty if `varlen_attn` was not measured."""
+    packed_accuracy: Accuracy | None = None
 
     def __post_init__(self) -> None:
         kernels = self.measurements.kernels
@@ -43,6 +47,7 @@ class Calibration:
         records: tuple[Any, ...] = (
             *self.constants,
             *self.dense_constants.values(),
+            *self.packed_constants.values(),
             measured.ceilings,
         )
         numbers = [number for record in records for number in astuple(record)]
@@ -65,6 +70,7 @@ class Prediction:
     dense_ms: float
     accuracy: Accuracy
     dense_accuracy: Accuracy
+    """The error of the model that gave `dense_ms`: SDPA's or `varlen_attn`'s."""
     extrapolated: bool
     """Whether either time is over twice the longest of its kind in the calibration."""
 

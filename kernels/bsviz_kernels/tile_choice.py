@@ -79,6 +79,10 @@ class Shapes(NamedTuple):
     def configs(self, side: int) -> Configs:
         return tuning.choose(*self._replace(block_size=side))
 
+    def packs_heads(self, side: int) -> bool:
+        """Whether a tile of this side holds the queries of several heads that share keys."""
+        return self.configs(side).forward.packed_heads > 1
+
 
 class Choice(NamedTuple):
     forward_side: int
@@ -140,5 +144,5 @@ def for_work(shapes: Shapes, work: Work, long_share: float = 0) -> Choice:
 
 
 def _costs(shapes: Shapes, side: int) -> tuple[Cost, Cost]:
-    is_packed = shapes.configs(side).forward.packed_heads > 1
-    return (_COSTS_WITH_PACKED_HEADS if is_packed else _COSTS)[shapes.padded_size, side]
+    table = _COSTS_WITH_PACKED_HEADS if shapes.packs_heads(side) else _COSTS
+    return table[shapes.padded_size, side]

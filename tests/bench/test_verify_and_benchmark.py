@@ -118,6 +118,16 @@ def test_the_dense_baseline_may_skip_other_documents(documents):
     assert timings[0].median_ms == min(timing.median_ms for timing in timings)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("causal", "backward"), [(True, True), (False, False)])
+def test_on_a_gpu_the_dense_baseline_may_be_the_kernel_for_packed_documents(causal, backward):
+    pattern = make(1024, 64, window(0), documents=[100, 1, 600, 323], causal=causal)
+    workload = Workload(batch=2, heads=4, key_heads=2, backward=backward)
+    tensors = random_tensors(pattern, workload, torch.device("cuda"))
+    names = {timing.name for timing in baselines.dense_timings(pattern, workload, tensors)}
+    assert {"varlen_attn", "SDPA flash, by document"} <= names
+
+
 def test_the_interpreter_reports_no_speedup():
     result = benchmark(make(64, 16, window(0)), Workload(backend="interpreter"))
     assert (result.sparse, result.speedup) == (None, None)

@@ -57,11 +57,12 @@ def test_held_out_times_change_the_error_but_not_the_constants():
             own = [s for s in samples if s.case.head_size == 128 and s.case.spec["seq_len"] <= 4096]
             return [replace(s, ms=s.ms * factor) if s.case.held_out else s for s in own]
 
-        kernels, sparse, dense = H200.kernels[-1:], few(H200.sparse), few(H200.dense)
-        return fitting.fit(replace(H200, kernels=kernels, sparse=sparse, dense=dense))
+        samples = {name: few(getattr(H200, name)) for name in ("sparse", "dense", "packed")}
+        return fitting.fit(replace(H200, kernels=H200.kernels[-1:], **samples))
 
     true, doubled = fit(1), fit(2)
     assert (true.constants, true.dense_constants) == (doubled.constants, doubled.dense_constants)
+    assert true.packed_constants == doubled.packed_constants
     assert true.accuracy.median < 0.1 < 0.4 < doubled.accuracy.median
 
 
@@ -216,3 +217,18 @@ def test_a_wrong_card_is_refused(tmp_path, capsys):
 def test_the_dense_cases_come_from_the_seed(card):
     recorded = [sample.case for sample in cards.load(card).measurements.dense]
     assert sorted(cases.dense_cases(0), key=repr) == sorted(recorded, key=repr)
+    recorded = [sample.case for sample in cards.load(card).measurements.packed]
+    assert list(cases.dense_cases(0, packed=True)) == recorded
+
+
+def test_many_short_documents_are_compared_with_the_kernel_for_packed_documents(tmp_path):
+    stored = json.loads(cards.SHIPPED["h200"].read_text())
+    del stored["packed_constants"], stored["packed_accuracy"], stored["measurements"]["packed"]
+    (path := tmp_path / "only-sdpa.json").write_text(json.dumps(stored))
+    many, two = (
+        make(16_384, 64, window(1), documents=lengths) for lengths in ([100, 156] * 64, [8192] * 2)
+    )
+    found, only_sdpa = (predict(many, Workload(), card) for card in ("h200", str(path)))
+    assert found.dense_ms < only_sdpa.dense_ms / 2
+    assert found.dense_accuracy == cards.load("h200").packed_accuracy != only_sdpa.dense_accuracy
+    assert predict(two, Workload(), "h200") == predict(two, Workload(), str(path))

@@ -23,7 +23,7 @@ MOST_ELEMENTS = 2**28
 
 # Cases for fitting, and held-out cases: for each shape, and for dense attention at each head size.
 _SPARSE_COUNTS, _DENSE_COUNTS = (75, 25), (24, 10)
-_SHORTEST, _LONGEST, _MOST_BLOCKS = 128, 262_144, 2048
+_SHORTEST, _LONGEST, _MOST_BLOCKS, _MOST_DOCUMENTS = 128, 262_144, 2048, 256
 # These keep a call under about 10 ms on an H200, and the host's work for a case about as short.
 _MOST_FLOPS, _MOST_TILES, _MOST_ROWS = 2**41, 2**18, 2**16
 _OTHER_BLOCK_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 100, 128, 192, 256, 512)
@@ -39,8 +39,8 @@ def _length(random: Generator, most: int) -> int:
     return 1 << round(math.log2(length)) if random.random() < 0.6 else length
 
 
-def _documents(random: Generator, seq_len: int) -> list[int]:
-    cuts = random.integers(1, seq_len, random.integers(1, 6))
+def _documents(random: Generator, seq_len: int, cut_count: int | None = None) -> list[int]:
+    cuts = random.integers(1, seq_len, cut_count or random.integers(1, 6))
     return np.diff(np.unique([0, *cuts, seq_len])).tolist()
 
 
@@ -127,6 +127,17 @@ def _dense(random: Generator, head_size: int, held_out: bool) -> Iterator[Case]:
             yield case
 
 
+def _packed(random: Generator, head_size: int, held_out: bool) -> Iterator[Case]:
+    while True:
+        seq_len = _length(random, _LONGEST)
+        cut_count = _log_uniform(random, 1, min(_MOST_DOCUMENTS, seq_len / 16))
+        documents, causal = _documents(random, seq_len, cut_count), bool(random.random() < 0.5)
+        pattern = Pattern(seq_len=seq_len, block_size=128, causal=causal, documents=documents)
+        case = _case(random, pattern, head_size, held_out)
+        if _is_quick(case, seq_len, sum(length**2 for length in documents) // (1 + causal)):
+            yield case
+
+
 def sparse_cases(seed: int, card: Card) -> Iterator[tuple[Case, int]]:
     """Each case with its tile side."""
     seen: list[tuple[dict[str, Any], int]] = []
@@ -141,7 +152,9 @@ def sparse_cases(seed: int, card: Card) -> Iterator[tuple[Case, int]]:
                 yield case, side
 
 
-def dense_cases(seed: int) -> Iterator[Case]:
+def dense_cases(seed: int, packed: bool = False) -> Iterator[Case]:
+    """The cases for SDPA, or with `packed` those for `varlen_attn`."""
+    draw = _packed if packed else _dense
     for head_size, (held_out, count) in itertools.product(HEAD_SIZES, enumerate(_DENSE_COUNTS)):
-        random = np.random.default_rng([seed, 0, head_size, held_out])
-        yield from itertools.islice(_dense(random, head_size, bool(held_out)), count)
+        random = np.random.default_rng([seed, int(packed), head_size, held_out])
+        yield from itertools.islice(draw(random, head_size, bool(held_out)), count)

@@ -88,9 +88,16 @@ class _Inputs:
         return [row[: shape.numel()].view(shape) for row, shape in rows]
 
 
-def _dense_contenders(case: Case, inputs: _Inputs) -> list[Contender]:
+def _sdpa_contenders(case: Case, inputs: _Inputs) -> list[Contender]:
     query, key, value = inputs.of(case)
-    return baselines.dense_contenders(case.pattern, case.workload, [query, key, value, query])
+    return baselines.sdpa_contenders(case.pattern, case.workload, [query, key, value, query])
+
+
+def _packed_samples(case: Case, inputs: _Inputs, device: torch.device) -> list[Sample]:
+    """One sample, or none if `varlen_attn` does not run on this card."""
+    query, key, value = inputs.of(case)
+    found = baselines.varlen_contenders(case.pattern, case.workload, [query, key, value, query])
+    return [Sample(case, _brief_ms(contender.call, device)) for contender in found]
 
 
 def _fastest_ms(contenders: list[Contender], device: torch.device) -> float:
@@ -119,7 +126,7 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         compiled = [pool.submit(_checked_config, *variant) for variant in variants]
         sparse_cases = list(cases.sparse_cases(seed, card))
-        dense_cases = [(case, _dense_contenders(case, inputs)) for case in cases.dense_cases(seed)]
+        dense_cases = [(case, _sdpa_contenders(case, inputs)) for case in cases.dense_cases(seed)]
         configs = [each.result() for each in compiled]
 
     kernels = [Kernel(*shape, config) for shape, config in zip(cases.SHAPES, configs, strict=False)]
@@ -132,7 +139,12 @@ def measure(seed: int = 0, report: Report = silent) -> Measurements:
     for done, (case, contenders) in enumerate(dense_cases):
         report(0.9 + 0.1 * done / len(dense_cases), "Timing dense attention")
         dense.append(Sample(case, _fastest_ms(contenders, device)))
+    packed = [
+        sample
+        for case in cases.dense_cases(seed, packed=True)
+        for sample in _packed_samples(case, inputs, device)
+    ]
     properties = torch.cuda.get_device_properties(device)
     sizes = properties.L2_cache_size, properties.total_memory
     peak = ceilings(cases.DTYPES[0])
-    return Measurements(stamp(), card, *sizes, peak, kernels, sparse, dense)
+    return Measurements(stamp(), card, *sizes, peak, kernels, sparse, dense, packed)

@@ -1,6 +1,6 @@
 """The raw measurements of a calibration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bsviz.bench.records import DTYPE_BYTES, Workload
@@ -18,7 +18,7 @@ def _shapes(block_size: int, workload: Workload, card: Card) -> tile_choice.Shap
 
 def packs_heads(side: int, workload: Workload, card: Card) -> bool:
     """Whether shared key heads select another kernel, which is not calibrated."""
-    return _shapes(side, workload, card).configs(side).forward.packed_heads > 1
+    return _shapes(side, workload, card).packs_heads(side)
 
 
 def forward_side(pattern: Pattern, workload: Workload, card: Card) -> int:
@@ -93,3 +93,5 @@ class Measurements:
     sparse: list[Sample]
     dense: list[Sample]
     """The fastest dense SDPA back end. Only a spec's length, causality and documents matter."""
+    packed: list[Sample] = field(default_factory=list)
+    """`varlen_attn` on packed documents."""

@@ -46,19 +46,14 @@ def new_pattern(loop: Loop, q: Tensor, k: Tensor) -> list[Method]:
 def new_offsets(loop: Loop, q: Tensor, k: Tensor) -> list[Method]:
     if not q.is_cuda:
         raise NotMeasuredError("its kernels need a GPU")
-    from torch.nn.attention.varlen import varlen_attn
+    from bsviz.bench import varlen
 
     def step(q: Tensor, k: Tensor, v: Tensor, lengths: list[int]) -> Tensor:
-        offsets = torch.tensor(np.cumsum([0, *lengths]), dtype=torch.int32, device=q.device)
-        q, k, v = (each.squeeze(0).transpose(0, 1) for each in (q, k, v))
-        longest = max(lengths)
-        output = varlen_attn(q, k, v, offsets, offsets, longest, longest, window_size=(-1, 0))
-        assert isinstance(output, Tensor)
-        return output.transpose(0, 1).unsqueeze(0)
+        return varlen.attention_for(lengths, causal=True, device=q.device)(q, k, v)
 
     each_step = packings(loop)
     steps = [partial(step, lengths=lengths) for lengths in each_step]
-    return [Method("varlen_attn", steps, _within_documents(each_step[0], q.device), by_token=True)]
+    return [Method(varlen.NAME, steps, _within_documents(each_step[0], q.device), by_token=True)]
 
 
 def small_call(loop: Loop, q: Tensor, k: Tensor) -> list[Method]:

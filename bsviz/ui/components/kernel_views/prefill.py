@@ -16,8 +16,8 @@ _COUNTED = (
     "The operations are those in the GPU kernel's tiles. Q, K, V and the output count once each."
 )
 _SPEEDUP_HELP = {
-    "Speedup over dense": "The time of PyTorch's fastest dense attention (SDPA), divided by "
-    "the kernel's time. "
+    "Speedup over dense": "The time of PyTorch's fastest dense attention, divided by the kernel's "
+    "time. That is SDPA, or `varlen_attn` if it is faster for packed documents. "
     "Below 1, dense attention wins.",
     "Speedup over masked": "SDPA with this pattern as its mask gives the same answer as the "
     "kernel, but still computes every pair.",
