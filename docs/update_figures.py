@@ -18,14 +18,19 @@ from bsviz.bench.suite.records import (
     Suite,
     best_gain_over_faster_peer,
     gain_over_faster_peer,
+    gain_over_flex,
 )
 
 PAGES = [Path(__file__).with_name("performance.md"), Path(__file__).parents[1] / "README.md"]
 
 
-def markdown(title: str, rows: tables.Rows) -> str:
+def table(rows: tables.Rows) -> str:
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
-    return f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown(title: str, rows: tables.Rows) -> str:
+    return f"### {title}\n\n{table(rows)}"
 
 
 def span(gains: list[float | None]) -> str:
@@ -33,48 +38,51 @@ def span(gains: list[float | None]) -> str:
     return f"{wording.ratio(min(known))} to {wording.ratio(max(known))}"
 
 
-def losses(gains: dict[str, float | None], passes: str) -> list[str]:
-    lost = [f"{case} ({wording.ratio(gain)})" for case, gain in gains.items() if gain and gain < 1]
-    return [f"{passes}, bsviz is **slower** than that on {'; '.join(lost)}"] if lost else []
-
-
-def fused_results(points: list[Point]) -> list[str]:
-    if not any(FUSED in point.timings for point in points):
-        return []
-    mean = tables.mean_gain(best_gain_over_faster_peer(points))
-    return [
-        f"with backward and `deterministic=False`, **{mean}**",
-        *losses({each.series: each.best_gain_over_faster_peer for each in points}, "even then"),
+def headline_row(title: str, points: list[Point], with_fused: bool = False) -> dict[str, str]:
+    gains = [
+        each.best_gain_over_faster_peer if with_fused else each.gain_over_faster_peer
+        for each in points
     ]
+    mean = (best_gain_over_faster_peer if with_fused else gain_over_faster_peer)(points)
+    lost = [
+        f"{point.series}: {wording.ratio(gain)}"
+        for point, gain in zip(points, gains, strict=True)
+        if gain and gain < 1
+    ]
+    return {
+        "Pass": title,
+        "Geometric mean": f"**{tables.mean_gain(mean)}**",
+        "Range": span(gains),
+        "Where bsviz is slower (case, block/head size)": "<br>".join(lost) or "Nowhere",
+    }
 
 
 def headline(suite: Suite) -> str:
-    cases, with_backward = suite.forward, suite.forward_and_backward
-    forward, both = (
-        tables.mean_gain(gain_over_faster_peer(each)) for each in (cases, with_backward)
-    )
-    peer = "tuned FlexAttention"
+    cases, both = suite.forward, suite.forward_and_backward
+    rows = [headline_row("Forward", cases), headline_row("With backward", both)]
+    if any(FUSED in point.timings for point in both):
+        rows.append(headline_row("With backward, `deterministic=False`", both, with_fused=True))
+    peer, others = "tuned FlexAttention", []
     if tables.has_fa4(cases):
         ran = sum(FA4 in point.timings for point in cases)
         peer = f"the faster of {peer} and FlashAttention-4 (which ran {ran} of the {len(cases)})"
+        forward, backward = (tables.mean_gain(gain_over_flex(each)) for each in (cases, both))
+        others.append(
+            f"Over FlexAttention alone, the means are {forward} forward and {backward} with backward."
+        )
+    others.append(
+        "Over the fastest dense attention, the forward pass is "
+        f"{span([point.speedup(DENSE) for point in cases])} as fast."
+    )
     # A case's title is its pattern's name, a comma, and its block and head size.
     patterns = {point.series.rpartition(", ")[0] for point in cases}
     lengths = " or ".join(f"{length:,}" for length in sorted({point.seq_len for point in cases}))
-    results = [
-        f"over {peer}, **{forward}** forward (geometric mean; "
-        f"{span([point.gain_over_faster_peer for point in cases])}) and **{both}** with backward",
-        *losses({each.series: each.gain_over_faster_peer for each in cases}, "forward"),
-        *losses(
-            {each.series: each.gain_over_faster_peer for each in with_backward}, "with backward"
-        ),
-        *fused_results(with_backward),
-        f"over the fastest dense attention, {span([point.speedup(DENSE) for point in cases])} forward",
-    ]
-    listed = ";\n".join(f"- {result}" for result in results)
-    return (
-        f"Speedups by device time on an {suite.stamp.device}, for {len(patterns)} patterns in "
-        f"{len(cases)} configurations, at {lengths} tokens in bfloat16:\n\n{listed}."
+    setting = (
+        f"The table gives speedups by device time on an {suite.stamp.device}, for {len(patterns)} "
+        f"patterns in {len(cases)} cases, at {lengths} tokens in bfloat16. Each case is compared "
+        f"with {peer}."
     )
+    return "\n\n".join([setting, table(rows), " ".join(others)])
 
 
 def section(

@@ -108,8 +108,9 @@ def test_the_headline_is_against_the_faster_peer_of_each_case_and_names_the_loss
     suite = suite_of(points, small_blocks=points[2:])
     text = headline(suite)
     assert "deterministic" not in text
-    assert "FlashAttention-4 (which ran 2 of the 3), **2.000×** forward" in text
-    assert "forward, bsviz is **slower** than that on B, 128/256 (0.50×);" in text
+    assert "FlashAttention-4 (which ran 2 of the 3)." in text
+    assert "| Forward | **2.000×** | 0.50× to 8.00× | B, 128/256: 0.50× |" in text
+    assert "Over FlexAttention alone, the means are 3.634× forward" in text
     rows = tables.suite_tables(suite)["Forward, ms"]
     assert [row["Over the faster peer"] for row in rows] == ["8.00×", "0.50×", "2.00×", "2.000×"]
     (gap,) = tables.suite_gaps(suite)
@@ -123,10 +124,9 @@ def test_the_fused_pass_counts_only_where_it_is_faster_and_never_hides_the_defau
         point("C, 64/64", bsviz=1, flex=8, dense=10),
     ]
     text = headline(suite := suite_of(points))
-    assert "**1.260×** with backward" in text
-    assert "with backward, bsviz is **slower** than that on A, 128/128 (0.50×); B" in text
-    assert "`deterministic=False`, **2.000×**" in text
-    assert "even then, bsviz is **slower** than that on B, 128/64 (0.50×);" in text
+    losses = "A, 128/128: 0.50×<br>B, 128/64: 0.50×"
+    assert f"| With backward | **1.260×** | 0.50× to 8.00× | {losses} |" in text
+    assert "`deterministic=False` | **2.000×** | 0.50× to 8.00× | B, 128/64: 0.50× |" in text
     rows = tables.suite_tables(suite)["Forward and backward with deterministic=False, ms"]
     assert [row["Over the default"] for row in rows] == ["4.00×", "0.50×", ""]
 

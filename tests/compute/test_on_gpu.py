@@ -20,6 +20,8 @@ from specs import make, patterns, window
 from tensors import assert_matches_reference, inputs, with_gradients
 
 pytestmark = pytest.mark.gpu
+# On Hopper, the last of these runs the optimistic softmax.
+BLOCK_AND_HEAD_SIZES = [(64, 64), (128, 128), (128, 64)]
 
 
 @pytest.fixture(autouse=True, params=["chosen", "portable"])
@@ -159,12 +161,13 @@ def test_tiles_that_are_chosen_by_the_pairs(block_size, radius, side, path):
     assert result.execution.tile[0] == (side if path == "hopper" else block_size)
 
 
-@pytest.mark.parametrize("size", [64, 128])
-@pytest.mark.parametrize("factor", [8, 60])
-def test_large_scores_in_float16_are_as_accurate_as_masked_sdpa(size, factor):
-    pattern = bsviz.preset("bigbird", 4096, size)
+@pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
+@pytest.mark.parametrize("factor", [3, 8, 60])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_large_scores_are_as_accurate_as_masked_sdpa(block_size, size, factor, dtype):
+    pattern = bsviz.preset("bigbird", 4096, block_size)
     mask = torch.from_numpy(pattern.token_mask()).cuda()
-    q, k, v = inputs("triton", 4096, heads=4, head_size=size, dtype=torch.float16)
+    q, k, v = inputs("triton", 4096, heads=4, head_size=size, dtype=dtype)
     tensors, output_grad = [q * factor, k * factor, v], v.flip(2)
     ours = with_gradients(lambda *x: bsviz.attention(*x, pattern), tensors, output_grad)
     stock = with_gradients(lambda *x: scaled_dot_product_attention(*x, mask), tensors, output_grad)
@@ -175,14 +178,16 @@ def test_large_scores_in_float16_are_as_accurate_as_masked_sdpa(size, factor):
         assert (mine - right).norm() < 2 * (theirs - right).norm()
 
 
-@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_scores_that_keep_rising_along_a_row(size, dtype):
-    # Some row maxima grow at every tile, some by less than RESCALE_THRESHOLD, and some never.
+@pytest.mark.parametrize("rise", [160, 1600])
+def test_scores_that_keep_rising_along_a_row(block_size, size, dtype, rise):
+    # Some row maxima grow at every tile, some by too little to be updated, and some never. With the
+    # steeper rise, weights that are relative to the earlier maximum overflow float32.
     q, k, v = inputs("triton", 1024, heads=2, head_size=size, dtype=dtype)
     q[..., 0] = torch.linspace(-4, 8, 1024)[torch.randperm(1024, generator=torch.Generator())]
-    k[..., 0] = torch.linspace(0, 160, 1024)
-    pattern = make(1024, size, window(4))
+    k[..., 0] = torch.linspace(0, rise, 1024)
+    pattern = make(1024, block_size, window(4))
     mask = torch.from_numpy(pattern.token_mask()).cuda()
     comparison = Comparison(1, 2048)
     found, right = bsviz.attention(q, k, v, pattern), reference_attention(q, k, v, mask)

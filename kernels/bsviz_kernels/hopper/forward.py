@@ -24,6 +24,7 @@ from bsviz_kernels.hopper.fragments import (
     store_slot,
     token_offsets,
 )
+from bsviz_kernels.hopper.optimistic_softmax import optimistic_softmax_step
 from bsviz_kernels.hopper.rings import (
     GROUP_ROWS,
     Ring,
@@ -43,6 +44,7 @@ from bsviz_kernels.hopper.softmax import (
     rescaled,
     softmax_step,
 )
+from bsviz_kernels.hopper.turns import await_turn, pass_turn
 from bsviz_kernels.options import Options
 from bsviz_kernels.scores import COARSE_MAX, INITIAL_MAX, LARGEST_FLOAT16, saved_lse, with_sink
 from bsviz_kernels.tables import read_mask_id, read_visit_range
@@ -110,6 +112,9 @@ def _consume(
     DTYPE: gl.constexpr = visited.buffers[0].dtype
     # With one stage, the next task's queries can be copied only after these have been released.
     RELEASE_EARLY: gl.constexpr = queries.full.shape[0] == 1
+    # At head size 64 the softmax takes longer than the products. Left alone, two consumers compute
+    # it at the same time, and the tensor cores wait. Larger heads gain nothing from taking turns.
+    TAKE_TURNS: gl.constexpr = TILE_M > GROUP_ROWS and visited.buffers[0].shape[4] == 64
     unused = gl.zeros([GROUP_ROWS, TILE_N], gl.float32, product_layout(TILE_N))
     numerator = gl.zeros(
         [GROUP_ROWS, PADDED_VALUE_SIZE], gl.float32, product_layout(PADDED_VALUE_SIZE)
@@ -144,6 +149,8 @@ def _consume(
     visit += 1
     more = (visit < end_visit) | (task + 1 < end_task)
     acquire(visited, step + 1, more)
+    if TAKE_TURNS and CONSUMER == 1:
+        pass_turn(CONSUMER)
 
     while more:
         new_row = visit == end_visit
@@ -170,7 +177,16 @@ def _consume(
         if mask_id >= 0:
             scores = apply_mask(scores, masks, mask_id, CONSUMER, TILE_M)
         start = gl.where(new_row, INITIAL_MAX, row_max)
-        weights, weight_sum, new_max, rescale = softmax_step(scores, start, call_options.log2_scale)
+        if TAKE_TURNS:
+            await_turn(CONSUMER)
+            weights, weight_sum, new_max, rescale = optimistic_softmax_step(
+                scores, start, call_options.log2_scale, new_row, factor.dtype == gl.float16
+            )
+            pass_turn(CONSUMER)
+        else:
+            weights, weight_sum, new_max, rescale = softmax_step(
+                scores, start, call_options.log2_scale
+            )
         weight_sum = computed_now(weight_sum)
         visit += 1
         more = (visit < end_visit) | (task + 1 < end_task)
@@ -199,6 +215,9 @@ def _consume(
         row_max, has_sum = new_max, not new_row
         step += 1
 
+    if TAKE_TURNS and CONSUMER == 0:
+        # This completes the barrier at which the other consumer has passed its last turn.
+        await_turn(CONSUMER)
     acquire(visited, step + 1)
     last = gl.convert_layout(weights.to(DTYPE), operand_layout(PADDED_VALUE_SIZE))
     numerator = rescaled(numerator, rescale)

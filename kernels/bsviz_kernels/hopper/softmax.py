@@ -24,15 +24,15 @@ def by_thread(values: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _spread(entries: gl.tensor, like: gl.tensor) -> gl.tensor:
+def spread(entries: gl.tensor, like: gl.tensor) -> gl.tensor:
     """Expands [rows, 4] to the shape of `like`. Each element gets its own thread's entry."""
     ROWS: gl.constexpr = like.shape[0]
     COLUMNS: gl.constexpr = like.shape[1]
     shaped = by_thread(like)
     entries = gl.convert_layout(entries, gl.SliceLayout(2, shaped.type.layout), assert_trivial=True)
     pairs = entries[:, :, None].broadcast_to(shaped.shape).reshape([ROWS, 4, COLUMNS // 8, 2])
-    spread = pairs.permute((0, 2, 1, 3)).reshape([ROWS, COLUMNS])
-    return gl.convert_layout(spread, like.type.layout, assert_trivial=True)
+    expanded = pairs.permute((0, 2, 1, 3)).reshape([ROWS, COLUMNS])
+    return gl.convert_layout(expanded, like.type.layout, assert_trivial=True)
 
 
 @gluon.constexpr_function
@@ -82,7 +82,7 @@ def softmax_step(scores: gl.tensor, row_max: gl.tensor, log2_scale: gl.tensor) -
         False,
         2,
     )
-    weights = gl.exp2(scores * log2_scale - _spread(row_max, scores))
+    weights = gl.exp2(scores * log2_scale - spread(row_max, scores))
     return weights, gl.sum(by_thread(weights), 2), row_max, rescale
 
 
@@ -114,7 +114,7 @@ def rescaled(numerator: gl.tensor, rescale: gl.tensor) -> gl.tensor:
     that each warp takes separately.
     """
     COUNT: gl.constexpr = numerator.shape[1] // 2
-    operands = [numerator, _spread(rescale, numerator)]
+    operands = [numerator, spread(rescale, numerator)]
     return gl.inline_asm_elementwise(
         _rescale_ptx(COUNT), _rescale_constraints(COUNT), operands, gl.float32, False, COUNT
     )
