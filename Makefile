@@ -6,7 +6,9 @@ BIN := .venv/bin
 run: .venv/installed
 	$(BIN)/bsviz $(ARGS)
 
+# The tests start many processes. Where Python writes no bytecode, each would compile the source.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q bsviz kernels
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev

@@ -127,7 +127,10 @@ def _sweep(sweep: Sweep) -> None:
         widgets.plot(speed.sweep_speedups(sweep), "sweep_speedups")
     for gap in tables.gaps(sweep.points):
         st.caption(widgets.plain(gap))
-    st.caption("SDPA is PyTorch's dense attention, and FlexAttention its block-sparse kernel.")
+    st.caption(
+        "Dense attention is the fastest of PyTorch's dense kernels, and FlexAttention is its "
+        "block-sparse kernel."
+    )
     st.table(tables.sweep_rows(sweep), hide_index=True)
 
 

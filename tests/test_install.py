@@ -17,7 +17,7 @@ from app_test import open_app, page_text, visit
 from bsviz.ui.shell import main as shell
 assert all(module.__file__.startswith(sys.argv[1]) for module in (bsviz, bsviz_kernels))
 app = open_app()
-texts = {name: page_text(visit(app, name)) for name in shell.PAGES if not visit(app, name).error}
+texts = {name: page_text(app) for name in shell.PAGES if not visit(app, name).error}
 assert list(texts) == shell.PAGES
 assert "triton is not installed" in texts["kernel"] and "A recording" in texts["speed"]
 assert "Attention scores every query" in texts["learn"]
@@ -31,20 +31,24 @@ def pip(*arguments):
     )
 
 
-@pytest.fixture(params=["wheel", "git"])
-def installed(request, tmp_path):
-    if request.param == "wheel":
-        pip("wheel", ROOT, "--wheel-dir", tmp_path)
-        (source,) = tmp_path.glob("*.whl")
-    elif (ROOT / ".git").exists():
-        source = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("this is not a git checkout")
-    pip("install", source, "--target", tmp_path / "site")
-    (tmp_path / "site" / "sitecustomize.py").write_text(
-        "import sys\nsys.modules['triton'] = None\n"
-    )
-    return tmp_path / "site"
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    pip("wheel", ROOT, "--wheel-dir", folder)
+    pip("install", *folder.glob("*.whl"), "--target", folder / "site")
+    (folder / "site" / "sitecustomize.py").write_text("import sys\nsys.modules['triton'] = None\n")
+    return folder / "site"
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_an_install_from_git_has_the_files_of_the_wheel(installed, tmp_path):
+    def files(site):
+        found = (path.relative_to(site) for path in site.glob("bsviz*/**/*") if path.is_file())
+        return {path for path in found if path.suffix != ".pyc" and "-info" not in path.parts[0]}
+
+    pip("install", f"git+{ROOT.as_uri()}", "--target", tmp_path, "--no-compile")
+    assert files(tmp_path) == files(installed)
+    assert (tmp_path / "bin" / "bsviz").exists()
 
 
 def test_an_installed_copy_serves_the_whole_app(installed, tmp_path):

@@ -101,7 +101,7 @@ def _time_all(
         (0.0, "dense", baselines.dense_contenders),
         (0.2, "masked", partial(baselines.masked_contenders, mask=whole_mask)),
     ):
-        report(fraction, f"Checking {kind} SDPA")
+        report(fraction, f"Checking {kind} attention")
         try:
             entries += [
                 (kind, each._replace(needs_verdict=kind == "dense"))
@@ -109,7 +109,7 @@ def _time_all(
             ]
         except baselines.NotMeasuredError as reason:
             not_measured[kind] = str(reason)
-    report(0.4, "Timing the kernel and SDPA")
+    report(0.4, "Timing the kernel and the baselines")
     measured = measure_together([contender for _, contender in entries], checker.device)
     fastest: dict[str, Timing] = {}
     for (kind, _), timing in zip(entries, measured, strict=True):

@@ -141,7 +141,7 @@ class Benchmark:
     """How much longer the first call took than a later one. It is small if the kernel was cached."""
     sparse: Timing | None
     dense: Timing | None
-    """The fastest dense SDPA back end."""
+    """The fastest of the dense SDPA back ends and, with documents, `varlen_attn`."""
     masked: Timing | None
     """The fastest SDPA back end that takes the same mask."""
     speedup: float | None

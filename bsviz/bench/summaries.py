@@ -184,6 +184,6 @@ def gaps(result: Benchmark) -> list[str]:
     if result.sparse is None:
         return [f"Nothing was timed: {result.not_measured['sparse']}."]
     return ([_disturbance(result.sparse)] if result.disturbed else []) + [
-        f"{kind.capitalize()} SDPA was not timed: {reason}."
+        f"{kind.capitalize()} attention was not timed: {reason}."
         for kind, reason in result.not_measured.items()
     ]

@@ -79,7 +79,9 @@ def sweep_times(kind: str, points: list[PredictedPoint], measured: Sweep | None)
     for series, found in _by_series(points).items():
         _line(figure, "bsviz", series, {x: p.predicted_ms for x, p in found.items()}, style.BLUE)
         if series != SCATTERED:
-            _line(figure, "Dense SDPA", "", {x: p.dense_ms for x, p in found.items()}, style.GREY)
+            _line(
+                figure, "Dense attention", "", {x: p.dense_ms for x, p in found.items()}, style.GREY
+            )
     if measured:
         for contender, colour in ((OURS, style.BLUE), (DENSE, style.GREY)):
             times = [point.median(contender) for point in measured.points]

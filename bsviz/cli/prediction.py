@@ -75,6 +75,8 @@ def _print_constants(calibration: Calibration) -> None:
         ]
     )
     print(f"\n{summaries.accuracy(calibration.accuracy, calibration.dense_accuracy)}")
+    if calibration.packed_accuracy:
+        print(summaries.packed_accuracy(calibration.packed_accuracy))
 
 
 def calibrate(arguments: Namespace) -> int:

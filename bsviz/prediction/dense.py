@@ -1,4 +1,4 @@
-"""The time of the fastest dense attention (SDPA), as `bsviz.bench.baselines` runs it."""
+"""The time of the fastest dense SDPA back end, as `bsviz.bench.baselines` runs it."""
 
 import itertools
 import math

@@ -1,6 +1,7 @@
 """Predicts one pattern's forward pass, or says why it cannot."""
 
 import math
+from typing import NamedTuple
 
 from bsviz import wording
 from bsviz.analysis.work.counts import work
@@ -77,18 +78,22 @@ def _is_beyond(ms: float, samples: list[Sample]) -> bool:
     return ms > _EXTRAPOLATION_FACTOR * max(sample.ms for sample in samples)
 
 
-def _dense_ms(
-    pattern: Pattern, workload: Workload, calibration: Calibration
-) -> tuple[float, Accuracy]:
-    """The time of SDPA or, with packed documents, of `varlen_attn` if it is faster; and its error."""
+class _Baseline(NamedTuple):
+    ms: float
+    accuracy: Accuracy
+    samples: list[Sample]
+
+
+def _baselines(pattern: Pattern, workload: Workload, calibration: Calibration) -> list[_Baseline]:
+    """SDPA, and then `varlen_attn` if the pattern has documents and it is calibrated."""
     size, measured = workload.head_size, calibration.measurements
-    sdpa_us = dense.time_us(pattern, workload, calibration.dense_constants[size], measured)
+    us = dense.time_us(pattern, workload, calibration.dense_constants[size], measured)
+    found = [_Baseline(us / 1000, calibration.dense_accuracy, measured.dense)]
     constants, accuracy = calibration.packed_constants.get(size), calibration.packed_accuracy
-    if len(pattern.document_lengths) > 1 and constants and accuracy:
-        varlen_us = packed.time_us(pattern, workload, constants, measured)
-        if varlen_us < sdpa_us:
-            return varlen_us / 1000, accuracy
-    return sdpa_us / 1000, calibration.dense_accuracy
+    if len(pattern.document_lengths) > 1 and constants and accuracy and measured.packed:
+        us = packed.time_us(pattern, workload, constants, measured)
+        found.append(_Baseline(us / 1000, accuracy, measured.packed))
+    return found
 
 
 def predict(
@@ -109,7 +114,8 @@ def predict(
     config = measured.kernels[at].config
     asked = demand(pattern, workload, measured.card, config)
     terms = model.terms_us(asked, calibration.constants[at], measured)
-    dense_ms, dense_accuracy = _dense_ms(pattern, workload, calibration)
+    baselines = _baselines(pattern, workload, calibration)
+    fastest = min(baselines, key=lambda each: each.ms)
     family = "hopper" if config.hopper else "portable"
     return Prediction(
         measured.stamp.device,
@@ -118,9 +124,10 @@ def predict(
         counts.dense_pairs,
         counts.allowed_pairs,
         {name: us / 1000 for name, us in terms.items()},
-        dense_ms,
+        fastest.ms,
         calibration.accuracy,
-        dense_accuracy,
+        fastest.accuracy,
         _is_beyond(sum(terms.values()) / 1000, measured.sparse)
-        or _is_beyond(dense_ms, measured.dense),
+        or _is_beyond(fastest.ms, fastest.samples),
+        lacks_varlen=len(pattern.document_lengths) > 1 and len(baselines) == 1,
     )

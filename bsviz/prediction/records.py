@@ -73,6 +73,8 @@ class Prediction:
     """The error of the model that gave `dense_ms`: SDPA's or `varlen_attn`'s."""
     extrapolated: bool
     """Whether either time is over twice the longest of its kind in the calibration."""
+    lacks_varlen: bool = False
+    """Whether the pattern has documents, and the calibration has no times for `varlen_attn`."""
 
     @property
     def predicted_ms(self) -> float:

@@ -10,6 +10,10 @@ _EXTRAPOLATED = (
     "The sparse or the dense time is over twice the longest that the calibration measured, so the "
     "error can be larger."
 )
+_LACKS_VARLEN = (
+    "This calibration has no times for varlen_attn, which can be several times faster than SDPA on "
+    "packed documents. Run `bsviz calibrate` again to add them."
+)
 _WITHIN_ERROR = "The sparse and the dense time differ by less than the model's error."
 _DEVICE_TIME = (
     "A call also takes time in Python, which is not included and can exceed a short kernel's."
@@ -26,6 +30,10 @@ def accuracy(sparse: Accuracy, dense: Accuracy) -> str:
         f"On {sparse.cases} patterns that were not used for fitting, the model's error is "
         f"{_errors(sparse)}. For dense attention, on {dense.cases} sizes, it is {_errors(dense)}."
     )
+
+
+def packed_accuracy(packed: Accuracy) -> str:
+    return f"For varlen_attn, on {packed.cases} packings of documents, it is {_errors(packed)}."
 
 
 def setting(found: Prediction) -> str:
@@ -63,5 +71,6 @@ def warnings(found: Prediction) -> dict[str, str]:
         TOO_CLOSE: (_WITHIN_ERROR, found.is_too_close),
         summaries.ABOVE_IDEAL: (summaries.WHY_ABOVE_IDEAL, found.is_above_ideal),
         "Extrapolated": (_EXTRAPOLATED, found.extrapolated),
+        "May be too high": (_LACKS_VARLEN, found.lacks_varlen),
     }
     return {title: sentence for title, (sentence, applies) in reasons.items() if applies}

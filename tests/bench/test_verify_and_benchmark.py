@@ -4,7 +4,7 @@ import torch
 
 import bsviz
 from bsviz import wording
-from bsviz.bench import baselines
+from bsviz.bench import baselines, varlen
 from bsviz.bench.benchmark import benchmark
 from bsviz.bench.checker import Checker
 from bsviz.bench.difference import Comparison
@@ -126,6 +126,18 @@ def test_on_a_gpu_the_dense_baseline_may_be_the_kernel_for_packed_documents(caus
     tensors = random_tensors(pattern, workload, torch.device("cuda"))
     names = {timing.name for timing in baselines.dense_timings(pattern, workload, tensors)}
     assert {"varlen_attn", "SDPA flash, by document"} <= names
+
+
+@pytest.mark.parametrize("key_heads", [2, 4])
+def test_the_kernel_for_packed_documents_is_told_of_shared_keys_only_if_there_are_any(
+    key_heads, monkeypatch
+):
+    seen = {}
+    monkeypatch.setattr(varlen, "_HAS_GQA_FLAG", True)
+    monkeypatch.setattr(varlen, "varlen_attn", lambda q, *_, **options: seen.update(options) or q)
+    q, k = torch.randn(2, 4, 8, 16), torch.randn(2, key_heads, 8, 16)
+    assert torch.equal(varlen.attention_for([3, 5] * 2, False, CPU)(q, k, k), q)
+    assert seen.get("enable_gqa", False) == (key_heads == 2)
 
 
 def test_the_interpreter_reports_no_speedup():

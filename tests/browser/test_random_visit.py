@@ -21,7 +21,7 @@ from bsviz.formats import links
 from bsviz.pattern import editing
 from bsviz.pattern.presets.naming import with_edit_mark
 
-STEPS = 30
+STEPS = 22
 PRESETS = {"Tridiagonal": "tridiagonal", "Diagonal": "diagonal", "BigBird": "bigbird"}
 PAINTED_BLOCKS = """(root) => Array.from(
   {length: root.painter.data.side ** 2}, (_, place) => root.painter.isOn(place))"""

@@ -161,14 +161,8 @@ def test_tiles_that_are_chosen_by_the_pairs(block_size, radius, side, path):
     assert result.execution.tile[0] == (side if path == "hopper" else block_size)
 
 
-@pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
-@pytest.mark.parametrize("factor", [3, 8, 60])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_large_scores_are_as_accurate_as_masked_sdpa(block_size, size, factor, dtype):
-    pattern = bsviz.preset("bigbird", 4096, block_size)
-    mask = torch.from_numpy(pattern.token_mask()).cuda()
-    q, k, v = inputs("triton", 4096, heads=4, head_size=size, dtype=dtype)
-    tensors, output_grad = [q * factor, k * factor, v], v.flip(2)
+def assert_as_accurate_as_masked_sdpa(tensors, pattern):
+    mask, output_grad = torch.from_numpy(pattern.token_mask()).cuda(), tensors[2].flip(2)
     ours = with_gradients(lambda *x: bsviz.attention(*x, pattern), tensors, output_grad)
     stock = with_gradients(lambda *x: scaled_dot_product_attention(*x, mask), tensors, output_grad)
     exact = with_gradients(
@@ -176,6 +170,22 @@ def test_large_scores_are_as_accurate_as_masked_sdpa(block_size, size, factor, d
     )
     for mine, theirs, right in zip(ours, stock, exact, strict=True):
         assert (mine - right).norm() < 2 * (theirs - right).norm()
+
+
+@pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
+@pytest.mark.parametrize("factor", [3, 8, 60])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_large_scores_are_as_accurate_as_masked_sdpa(block_size, size, factor, dtype):
+    pattern = bsviz.preset("bigbird", 4096, block_size)
+    q, k, v = inputs("triton", 4096, heads=4, head_size=size, dtype=dtype)
+    assert_as_accurate_as_masked_sdpa([q * factor, k * factor, v], pattern)
+
+
+@pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
+def test_a_head_that_attends_one_late_key(block_size, size):
+    _, k, v = inputs("triton", 1024, heads=2, head_size=size, dtype=torch.bfloat16)
+    q = 3 * k[:, :, 512:].repeat(1, 1, 2, 1)
+    assert_as_accurate_as_masked_sdpa([q, k, v], make(1024, block_size, {"type": "dense"}))
 
 
 @pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)

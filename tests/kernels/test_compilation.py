@@ -1,6 +1,7 @@
 """Compiles for real cards with no GPU present."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -12,17 +13,20 @@ import compile_for
 CASES = ["bfloat16:128:128", "float16:64:64", "bfloat16:256:128", "float32:256:64"]
 # Compiling is slow, so each card gets the cases in which its memory is tightest.
 CASES_BY_CARD = {
-    "T4": CASES,
-    "A100": CASES[:-1],
-    "RTX": CASES,
-    "H100": CASES[:-1],
+    "T4": ["float16:64:64", "float32:256:64"],
+    "A100": ["bfloat16:256:128"],
+    "RTX": ["bfloat16:128:128", "float32:256:64"],
+    "H100": [*CASES[:-1], "float16:64:128"],
     "B200": ["bfloat16:256:128"],
     "RTX50": ["float16:128:64"],
 }
+if os.environ.get("BSVIZ_ALL_KERNELS"):
+    CASES_BY_CARD |= {"T4": CASES, "A100": CASES[:-1], "RTX": CASES}
 PASSES = ["attend", "query_grad", "key_grad"]
 HOPPER_KERNELS = {
     "bfloat16:128:128": PASSES,
     "float16:64:64": PASSES,
+    "float16:64:128": ["attend", "key_grad"],
     "bfloat16:256:128": ["attend", "wide_key_grad"],
 }
 LIST_CASES = [("T4", "float32:128:64"), ("RTX", "bfloat16:128:128"), ("H100", "bfloat16:256:128")]

@@ -53,7 +53,7 @@ def test_every_visitor_gets_a_time_of_their_own():
 def test_a_long_input_says_that_it_was_sampled():
     app = run(open_app("kernel", make(65_536, 64, window(0))), backend="torch", head_size=16)
     assert "sampled rows were checked" in page_text(app)
-    assert "Masked SDPA was not timed" in page_text(app)
+    assert "Masked attention was not timed" in page_text(app)
 
 
 def test_a_refused_job_is_explained():

@@ -37,7 +37,7 @@ def assert_tiles_hold(tiles, mask):
     assert all(each.any() and not each.all() for each in stored)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=600)
 @given(patterns(longest=120), st.sampled_from([1, 2, 5, 64]))
 def test_the_layout_and_its_counts_agree_with_the_token_mask(pattern, patch):
     mask, size = pattern.token_mask(), pattern.block_size

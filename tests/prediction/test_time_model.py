@@ -9,7 +9,7 @@ from bsviz.bench.calibration import cases
 from bsviz.bench.records import Workload
 from bsviz.cli import main
 from bsviz.pattern.pattern import layout_of
-from bsviz.prediction import cards, fitting
+from bsviz.prediction import cards, fitting, summaries
 from bsviz.prediction.demand import Demand, demand
 from bsviz.prediction.model import Constants, terms_us
 from bsviz.prediction.predict import most_tiles, predict, refusal
@@ -231,4 +231,6 @@ def test_many_short_documents_are_compared_with_the_kernel_for_packed_documents(
     found, only_sdpa = (predict(many, Workload(), card) for card in ("h200", str(path)))
     assert found.dense_ms < only_sdpa.dense_ms / 2
     assert found.dense_accuracy == cards.load("h200").packed_accuracy != only_sdpa.dense_accuracy
-    assert predict(two, Workload(), "h200") == predict(two, Workload(), str(path))
+    assert "May be too high" in summaries.warnings(only_sdpa).keys() - summaries.warnings(found)
+    assert predict(two, Workload(), "h200").dense_ms == predict(two, Workload(), str(path)).dense_ms
+    assert not predict(two.replace(documents=None), Workload(), str(path)).lacks_varlen

@@ -1,4 +1,4 @@
-"""Verifies and times a list of cases, together with dense SDPA and FlexAttention."""
+"""Verifies and times a list of cases, together with dense attention and FlexAttention."""
 
 import datetime
 from collections.abc import Hashable, Sequence

@@ -68,7 +68,7 @@ class Point(Timed):
     schedule_ms: float | None = None
     compile_ms: float | None = None
     timings: dict[str, Timing] = field(default_factory=dict)
-    """OURS, FUSED, FLEX, FA4, DENSE for the fastest dense SDPA, and each dense back end by name."""
+    """OURS, FUSED, FLEX, FA4, DENSE for the fastest dense method, and each dense method by name."""
     not_measured: dict[str, str] = field(default_factory=dict)
 
     @property

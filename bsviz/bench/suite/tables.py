@@ -27,7 +27,7 @@ Rows = list[dict[str, str]]
 CONTENDER_TITLES = {
     OURS: "bsviz",
     FUSED: "bsviz with deterministic=False",
-    DENSE: "Dense SDPA",
+    DENSE: "Dense attention",
     FLEX: "FlexAttention",
     FA4: "FlashAttention-4",
 }

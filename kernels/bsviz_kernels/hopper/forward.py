@@ -180,7 +180,7 @@ def _consume(
         if TAKE_TURNS:
             await_turn(CONSUMER)
             weights, weight_sum, new_max, rescale = optimistic_softmax_step(
-                scores, start, call_options.log2_scale, new_row, factor.dtype == gl.float16
+                scores, start, call_options.log2_scale, new_row
             )
             pass_turn(CONSUMER)
         else:

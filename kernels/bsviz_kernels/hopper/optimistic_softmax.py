@@ -1,7 +1,7 @@
 """A step of the online softmax that usually does not look for the tile's maximum.
 
 It computes the weights with the maximum of the earlier tiles. Their sum shows whether any is too
-large, and only then the warp finds the maximum and computes them again. The step is written in
+large, and only then the warp finds the maximum and makes a second attempt. The step is written in
 assembly, because Gluon has no branch that each warp takes separately.
 """
 
@@ -10,10 +10,9 @@ from triton.experimental.gluon import language as gl
 
 from bsviz_kernels.hopper.softmax import by_thread, spread
 
-# The weights must fit the inputs' dtype. bfloat16 has the range of float32, and part of that range
-# is left for the sums of weights times values.
-LARGEST_FLOAT16_SUM = gl.constexpr(2.0**14)
-LARGEST_BFLOAT16_SUM = gl.constexpr(2.0**50)
+# The weights must fit float16. bfloat16 could hold more, but a row in which one key takes all the
+# weight is accurate only if that weight is 1, which a second attempt ensures.
+LARGEST_SUM = gl.constexpr(2.0**14)
 
 
 @gluon.constexpr_function
@@ -85,17 +84,12 @@ def _per_thread(values: gl.tensor, like: gl.tensor) -> gl.tensor:
 
 @gluon.jit
 def optimistic_softmax_step(
-    scores: gl.tensor,
-    row_max: gl.tensor,
-    log2_scale: gl.tensor,
-    needs_max: gl.tensor,
-    IS_FLOAT16: gl.constexpr,
+    scores: gl.tensor, row_max: gl.tensor, log2_scale: gl.tensor, needs_max: gl.tensor
 ) -> tuple:
     """Takes and returns the same as `softmax_step`. `needs_max` skips the first attempt."""
     COUNT: gl.constexpr = scores.shape[1] // 2
-    LARGEST: gl.constexpr = LARGEST_FLOAT16_SUM if IS_FLOAT16 else LARGEST_BFLOAT16_SUM
     weights, sums, new_max, rescale = gl.inline_asm_elementwise(
-        _step_ptx(COUNT, LARGEST),
+        _step_ptx(COUNT, LARGEST_SUM),
         _step_constraints(COUNT),
         [
             scores,

@@ -2,10 +2,21 @@
 
 from bsviz import wording
 from bsviz.bench.suite.loops.cases import KINDS
-from bsviz.bench.suite.records import FUSED, NSA, OURS, SLICED, VARLEN, Loop, LoopPoint, Loops
+from bsviz.bench.suite.records import (
+    DENSE,
+    FUSED,
+    NSA,
+    OURS,
+    SLICED,
+    VARLEN,
+    Loop,
+    LoopPoint,
+    Loops,
+)
 from bsviz.bench.suite.tables import CONTENDER_TITLES, Rows, as_ratio, in_ms, with_spread
 
 _TITLES = CONTENDER_TITLES | {
+    DENSE: "Dense SDPA",
     NSA: "fla's NSA",
     VARLEN: "varlen_attn",
     SLICED: "SDPA on the window's keys",
