@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from streamlit.testing.v1 import AppTest
 
 import bsviz
 from app_test import checked, control, metrics, open_app, page_text, visit
@@ -83,6 +84,21 @@ def test_a_predicted_win_that_skipped_pairs_do_not_explain_is_marked():
     assert "pairs between documents" in page_text(visit(app, "speed"))
     assert not predict(make(4096, 64, window(16), causal=True), Workload(), "h200").is_above_ideal
     assert "above the ideal" not in page_text(open_app("kernel", PATTERN)).lower()
+
+
+def test_several_predictions_are_labelled_with_the_larger_error_of_their_dense_models():
+    def script():
+        from bsviz.bench.records import Workload
+        from bsviz.prediction.predict import predict
+        from bsviz.ui.components import prediction
+        from specs import make, window
+
+        patterns = [make(8192, 64, window(1), documents=each) for each in (None, [100, 156] * 32)]
+        found = {at: predict(each, Workload(), "h200") for at, each in enumerate(patterns)}
+        prediction.label_several(found, str)
+
+    text = page_text(AppTest.from_function(script, default_timeout=60).run())
+    assert f"it is {wording.percent(cards.load('h200').packed_accuracy.median)} in" in text
 
 
 def test_tiles_that_differ_from_the_blocks_are_explained():

@@ -136,7 +136,8 @@ def label_several(
     for (title, sentence), keys in concerned.items():
         if title != omit:
             st.caption(f"**{title}:** {names(keys)}. {sentence}")
-    label(next(iter(found.values())))
+    # The dense times can come from two models, so the label gives the larger error.
+    label(max(found.values(), key=lambda each: each.dense_accuracy.median))
 
 
 def show(
