@@ -18,7 +18,7 @@ TOKENS, TILE, WARP_ROWS, GROUP_ROWS = 1024, 128, 16, 64
 
 
 def share_repeated(scores: torch.Tensor, first_column: int) -> float:
-    """`scores` is [heads, tokens, tokens], in powers of 2. A row's first tile is not counted."""
+    """`scores` is [heads, tokens, tokens], scaled for exp2. A row's first tile is not counted."""
     repeated = []
     for row, band in enumerate(scores.split(TILE, 1)[first_column:], first_column):
         first, *later = band.split(TILE, 2)[first_column : row + 1]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
 NAME = "varlen_attn"
-# Before it had this argument, it took shared key heads without being told.
+# In torch 2.11 it has no such argument, and accepts shared key heads anyway.
 _HAS_GQA_FLAG = "enable_gqa" in inspect.signature(varlen_attn).parameters
 
 

@@ -8,9 +8,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.optimize import least_squares
 
-from bsviz.bench.calibration.records import Case, Kernel, Measurements, Sample
-from bsviz.bench.records import Workload
-from bsviz.pattern import Pattern
+from bsviz.bench.calibration.records import Kernel, Measurements, Sample
 from bsviz.prediction import dense, model, packed
 from bsviz.prediction.demand import Demand, demand
 from bsviz.prediction.dense import DenseConstants
@@ -79,22 +77,20 @@ def _fit_kernel(kernel: Kernel, card: Measurements) -> tuple[Constants, list[flo
 
 def _fit_baseline(
     samples: list[Sample],
-    time_us: Callable[[Pattern, Workload, Fitted, Measurements], float],
+    time_us: Callable[..., float],
     guess: Callable[[float], Fitted],
     card: Measurements,
 ) -> tuple[dict[int, Fitted], list[float]]:
-    """Fits each head size apart. `guess` takes a tile's time at the card's peak speed."""
-
-    def predictor(case: Case) -> Predictor[Fitted]:
-        pattern = case.pattern
-        return lambda constants: time_us(pattern, case.workload, constants, card)
-
+    """Fits constants for each head size. `guess` takes a tile's time at the card's peak speed."""
     constants, errors = {}, []
     for size in sorted({sample.case.head_size for sample in samples}):
-        cases = [(each, predictor(each.case)) for each in samples if each.case.head_size == size]
-        constants[size], held_out = _fit(
-            guess(_peak_tile_us(dense.TILE_SIDE**2, size, card)), cases
-        )
+        cases: list[tuple[Sample, Predictor[Fitted]]] = [
+            (sample, partial(time_us, sample.case.pattern, sample.case.workload, card=card))
+            for sample in samples
+            if sample.case.head_size == size
+        ]
+        peak_us = _peak_tile_us(dense.TILE_SIDE**2, size, card)
+        constants[size], held_out = _fit(guess(peak_us), cases)
         errors += held_out
     return constants, errors
 

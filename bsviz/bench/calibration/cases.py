@@ -23,7 +23,7 @@ MOST_ELEMENTS = 2**28
 
 # Cases for fitting, and held-out cases: for each shape, and for dense attention at each head size.
 _SPARSE_COUNTS, _DENSE_COUNTS = (75, 25), (24, 10)
-_SHORTEST, _LONGEST, _MOST_BLOCKS, _MOST_DOCUMENTS = 128, 262_144, 2048, 256
+_SHORTEST, _LONGEST, _MOST_BLOCKS, _MOST_CUTS = 128, 262_144, 2048, 256
 # These keep a call under about 10 ms on an H200, and the host's work for a case about as short.
 _MOST_FLOPS, _MOST_TILES, _MOST_ROWS = 2**41, 2**18, 2**16
 _OTHER_BLOCK_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 100, 128, 192, 256, 512)
@@ -130,7 +130,7 @@ def _dense(random: Generator, head_size: int, held_out: bool) -> Iterator[Case]:
 def _packed(random: Generator, head_size: int, held_out: bool) -> Iterator[Case]:
     while True:
         seq_len = _length(random, _LONGEST)
-        cut_count = _log_uniform(random, 1, min(_MOST_DOCUMENTS, seq_len / 16))
+        cut_count = _log_uniform(random, 1, min(_MOST_CUTS, seq_len / 16))
         documents, causal = _documents(random, seq_len, cut_count), bool(random.random() < 0.5)
         pattern = Pattern(seq_len=seq_len, block_size=128, causal=causal, documents=documents)
         case = _case(random, pattern, head_size, held_out)
