@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 import bsviz
 from browsing import enter, expect_value, go_to, metric, settle, upload
 from bsviz.formats import exports, links
+from serving import paused_workers
 
 
 def test_a_learner_predicts_steps_by_key_and_opens_the_pattern(page, address):
@@ -57,17 +58,18 @@ def test_a_reload_keeps_a_pattern_that_is_too_large_for_a_link(page, address):
 def test_a_second_visitor_sees_the_queue_and_both_can_cancel(page, address, browser):
     with browser.new_context() as other:
         second = other.new_page()
-        for visitor, tokens, text in ((page, 2**17, "Cancel"), (second, 2**16, "behind 1 job")):
+        for visitor, tokens in ((page, 2**13), (second, 2**12)):
             visitor.goto(
                 f"{address}/kernel?pattern={links.encode(bsviz.preset('dense', tokens, 128))}"
             )
-            # A pattern of this size is predicted in a job, which has a Cancel button of its own.
             expect(metric(visitor, "Predicted time")).to_be_visible()
-            visitor.get_by_role("button", name="Run").click()
-            expect(visitor.get_by_text(text)).to_be_visible()
-        for visitor in (second, page):
-            visitor.get_by_role("button", name="Cancel").click()
-            expect(visitor.get_by_text("The job was cancelled.")).to_be_visible()
+        with paused_workers():
+            for visitor, text in ((page, "Cancel"), (second, "behind 1 job")):
+                visitor.get_by_role("button", name="Run").click()
+                expect(visitor.get_by_text(text)).to_be_visible()
+            for visitor in (second, page):
+                visitor.get_by_role("button", name="Cancel").click()
+                expect(visitor.get_by_text("The job was cancelled.")).to_be_visible()
 
 
 def test_a_click_on_the_frontier_opens_that_pattern(page, address):

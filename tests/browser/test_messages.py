@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 import bsviz
 from browsing import enter, expect_value, open_painter, settle
 from bsviz.formats import links
+from serving import paused_workers
 
 SCROLL_DOWN = "document.querySelector('[data-testid=stMain]').scrollTo(0, 99999)"
 
@@ -27,10 +28,11 @@ def test_a_refusal_and_the_stale_mark_are_in_view_on_a_scrolled_page(page, addre
 def test_a_slow_link_shows_the_sidebar_at_once_and_can_be_cancelled(page, address):
     rules = [{"type": "random", "per_row": 2000, "seed": seed} for seed in range(8)]
     slow = bsviz.Pattern(seq_len=2**20, block_size=128, rules=rules)
-    page.goto(f"{address}/?pattern={links.encode(slow)}")
-    expect_value(page.get_by_label("Per row", exact=True), "2000")
-    page.get_by_role("button", name="Cancel").click()
-    expect(page.get_by_text("The job was cancelled.")).to_be_visible()
+    with paused_workers():
+        page.goto(f"{address}/?pattern={links.encode(slow)}")
+        expect_value(page.get_by_label("Per row", exact=True), "2000")
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_text("The job was cancelled.")).to_be_visible()
     expect(page.get_by_role("button", name="Try again")).to_be_visible()
 
 

@@ -4,9 +4,12 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import psutil
 
 
 def free_port():
@@ -30,3 +33,30 @@ def serving(command=(sys.executable, "-m", "bsviz"), env=os.environ, cwd=None, p
             yield address
         finally:
             server.terminate()
+
+
+def _for_each_worker(act):
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "bsviz.jobs" in process.cmdline():
+                act(process)
+
+
+@contextmanager
+def paused_workers():
+    """No job ends meanwhile. Without this, a job could end before a slow browser has shown it."""
+    done = threading.Event()
+
+    def pause():
+        while not done.wait(0.2):
+            _for_each_worker(psutil.Process.suspend)
+
+    _for_each_worker(psutil.Process.suspend)
+    pausing = threading.Thread(target=pause)
+    pausing.start()
+    try:
+        yield
+    finally:
+        done.set()
+        pausing.join()
+        _for_each_worker(psutil.Process.resume)
