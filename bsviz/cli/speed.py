@@ -3,28 +3,39 @@
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
-from bsviz.bench.records import MISMATCH, Workload
+from bsviz.bench.records import CUT_SHORT, MISMATCH, Workload
 from bsviz.bench.suite import recording, tables
 from bsviz.bench.suite.cases import BREAKDOWN, SWEEPS
 from bsviz.bench.suite.loops import tables as loop_tables
 from bsviz.bench.suite.records import (
     FUSED,
     OURS,
+    Loops,
     Point,
     Recording,
+    Suite,
+    Sweep,
     Timed,
     best_gain_over_faster_peer,
     gain_over_faster_peer,
     gain_over_flex,
 )
 from bsviz.cli import output
+from bsviz.errors import PatternError
 from bsviz.pattern import Pattern
+
+Part = TypeVar("Part", Suite, Loops, Sweep)
 
 
 def _print(title: str, rows: tables.Rows) -> None:
     print(f"\n{title}")
     output.print_table(rows)
+
+
+def _cut_short_count(part: Suite | Loops | Sweep) -> int:
+    return sum(cause == CUT_SHORT for point in part.points for cause in point.not_measured.values())
 
 
 def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
@@ -39,15 +50,24 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
         if path:
             recording.write(path, kept)
 
-    new, points = Recording(), list[Point]()
+    def to_record(flag: str, earlier: Part | None, found: Part) -> Part:
+        """A run whose workers stopped must not replace a more complete one."""
+        if earlier and _cut_short_count(found) > _cut_short_count(earlier):
+            unrecorded.append(flag)
+            return earlier
+        return found
+
+    new, points, unrecorded = Recording(), list[Point](), list[str]()
     with_flex = arguments.flex is not False
     # Saving before each part finds an unwritable path at once, and Ctrl-C then loses only one part.
     if arguments.suite:
         save()
-        kept.suite = new.suite = experiments.run_suite(workload, with_flex, output.report)
+        new.suite = experiments.run_suite(workload, with_flex, output.report)
+        kept.suite = to_record("--suite", kept.suite, new.suite)
     if arguments.loops:
         save()
-        kept.loops = new.loops = run_loops(with_flex, output.report)
+        new.loops = run_loops(with_flex, output.report)
+        kept.loops = to_record("--loops", kept.loops, new.loops)
     for kind in arguments.sweep:
         save()
         if kind == BREAKDOWN:
@@ -55,10 +75,10 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
                 pattern, workload, output.report
             )
         else:
-            sweep = experiments.run_sweep(
+            sweep = new.sweeps[kind] = experiments.run_sweep(
                 pattern, kind, workload, bool(arguments.flex), output.report
             )
-            kept.sweeps[kind] = new.sweeps[kind] = sweep
+            kept.sweeps[kind] = to_record(f"--sweep {kind}", kept.sweeps.get(kind), sweep)
             points += sweep.points
     save()
     if arguments.json:
@@ -67,7 +87,16 @@ def run(arguments: Namespace, pattern: Pattern, workload: Workload) -> bool:
         _print_text(new, points)
     checked: list[Timed] = [*points]
     checked += [point for part in (new.suite, new.loops) if part for point in part.points]
-    return all(p.not_measured.get(ours) != MISMATCH for p in checked for ours in (OURS, FUSED))
+    matches = all(p.not_measured.get(ours) != MISMATCH for p in checked for ours in (OURS, FUSED))
+    if unrecorded and path:
+        message = (
+            f"{path} keeps its earlier results for {', '.join(unrecorded)}, because more measurements "
+            "were cut short in this run. Run it again, or record it in a new file."
+        )
+        if matches:
+            raise PatternError(message)
+        output.warn(message)
+    return matches
 
 
 def _print_json(found: Recording) -> None:

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import bsviz
-from bsviz.bench.records import MISMATCH, Timing, Workload
+from bsviz.bench.records import CUT_SHORT, MISMATCH, Timing, Workload
 from bsviz.bench.suite import cases, experiments, flex_tuning, recording, tables, workers
 from bsviz.bench.suite.findings import findings
+from bsviz.bench.suite.loops import measuring as loop_measuring
 from bsviz.bench.suite.records import DENSE, FLEX, OURS, Point, Stamp, Sweep, gain_over_flex
 from bsviz.cli import main
 from bsviz.compute import blockwise
@@ -136,6 +137,28 @@ def test_a_recording_gains_parts_and_no_other_file_is_overwritten(tmp_path, monk
     path.write_text('{"seq_len": 8}')
     assert main([*arguments, "--sweep", "length"]) == 2
     assert path.read_text() == '{"seq_len": 8}'
+
+
+@pytest.mark.parametrize("flags", [["--suite"], ["--loops"], ["--sweep", "density"]])
+def test_a_run_that_was_cut_short_replaces_no_complete_one(flags, tmp_path, monkeypatch, capsys):
+    broken = recording.read(recording.SHIPPED_PATH)
+    for part in (broken.suite, broken.loops, broken.sweeps["density"]):
+        part.points[0].timings.pop(FLEX, None)
+        part.points[0].store(FLEX, CUT_SHORT)
+    monkeypatch.setattr(experiments, "run_suite", lambda *given: broken.suite)
+    monkeypatch.setattr(loop_measuring, "run_loops", lambda *given: broken.loops)
+    monkeypatch.setattr(experiments, "run_sweep", lambda *given: broken.sweeps["density"])
+    complete, new = tmp_path / "complete.json", tmp_path / "new.json"
+    recording.write(complete, recording.shipped())
+
+    assert main(["bench", *flags, "--record", str(complete)]) == 2
+    assert recording.read(complete) == recording.shipped()
+    printed = capsys.readouterr()
+    assert CUT_SHORT in printed.out
+    assert f"keeps its earlier results for {' '.join(flags)}" in printed.err
+    for _ in range(2):
+        assert main(["bench", *flags, "--record", str(new)]) == 0
+        assert CUT_SHORT in new.read_text()
 
 
 def test_documents_repeat_along_the_length_sweep():

@@ -10,7 +10,7 @@ import bsviz
 from bsviz.bench import baselines
 from bsviz.bench.checker import Checker
 from bsviz.bench.machine import random_tensors
-from bsviz.bench.records import Timing, Workload
+from bsviz.bench.records import CUT_SHORT, Timing, Workload
 from bsviz.bench.suite import cases, experiments, fa4_job, recording, tables, workers
 from bsviz.bench.suite.records import DENSE, FA4, FUSED, OURS, Point, gain_over_faster_peer
 from bsviz.bench.verify import verify
@@ -93,7 +93,7 @@ def test_a_peer_that_cannot_run_is_named_and_the_rest_is_timed(monkeypatch):
 def test_one_candidate_that_was_cut_short_leaves_its_contender_unmeasured():
     fast, slow = (Timing("", ms, ms, ms, ms, 0) for ms in (1, 2))
     assert min([slow, "does not compile", fast], key=workers.rank) == fast
-    assert min([fast, workers.CUT_SHORT], key=workers.rank) == workers.CUT_SHORT
+    assert min([fast, CUT_SHORT], key=workers.rank) == CUT_SHORT
 
 
 def test_the_headline_is_against_the_faster_peer_of_each_case_and_names_the_losses():

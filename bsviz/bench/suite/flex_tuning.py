@@ -7,9 +7,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bsviz.bench.records import Timing, Workload
+from bsviz.bench.records import CUT_SHORT, Timing, Workload
 from bsviz.bench.suite.flex_job import FlexJob, Options, backward_tiles, forward_tiles
-from bsviz.bench.suite.workers import CUT_SHORT, MAX_WORKERS, Workers, rank
+from bsviz.bench.suite.workers import MAX_WORKERS, Workers, rank
 from bsviz.pattern import Pattern
 from bsviz.progress import Report, within
 from bsviz_kernels.tuning import tile_side

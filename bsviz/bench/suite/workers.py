@@ -12,11 +12,10 @@ from typing import Any, Protocol, Self
 import torch
 
 from bsviz.bench.baselines import NotMeasuredError
-from bsviz.bench.records import Timing
+from bsviz.bench.records import CUT_SHORT, Timing
 from bsviz.progress import Report
 from bsviz_kernels.child import Child, ChildExitedError, connect
 
-CUT_SHORT = "its measurement was cut short, perhaps for lack of memory"
 MAX_WORKERS = 16
 _PROCESS_BYTES = 2**30
 _ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
