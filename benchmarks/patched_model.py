@@ -1,12 +1,14 @@
 """Times prefill and decoding in a patched model, beside the stock model. It needs a GPU.
 
 The model has random weights, and four layers of Llama 3.1 8B's width. The stock model runs with each
-SDPA back end that can take it.
+SDPA back end that can take it. With --compile, both models also decode as `generate` does with a
+static cache: through torch.compile, with CUDA graphs.
 
-    python benchmarks/patched_model.py
+    python benchmarks/patched_model.py [--compile]
 """
 
 import argparse
+import copy
 import statistics
 import time
 import warnings
@@ -29,26 +31,34 @@ LLAMA_8B = {
     "vocab_size": 128256,
 }
 WARM_UP_TOKENS = 4
-Variant = Callable[[], AbstractContextManager[Callable[[], Any]]]
-"""Prepares the model, and gives a function that makes an empty cache."""
+Decoder = tuple[Any, Any, Any]
+"""The model that reads the prompt, the model that computes new tokens, and an empty cache."""
+Variant = Callable[[], AbstractContextManager[Decoder]]
 
 
 @contextmanager
-def stock(model: Any, backend: SDPBackend) -> Iterator[Callable[[], Any]]:
+def stock(model: Any, backend: SDPBackend) -> Iterator[Decoder]:
     # A back end that cannot take the model warns many times before it fails.
     with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
-        yield partial(transformers.DynamicCache, config=model.config)
+        yield model, model, transformers.DynamicCache(config=model.config)
 
 
 @contextmanager
-def patched(model: Any, pattern: bsviz.Pattern, evicts: bool) -> Iterator[Callable[[], Any]]:
+def patched(model: Any, pattern: bsviz.Pattern, evicts: bool) -> Iterator[Decoder]:
     with bsviz.patch_model(model, pattern) as patch:
-        default = partial(transformers.DynamicCache, config=model.config)
-        yield patch.evicting_cache if evicts else default
+        default = transformers.DynamicCache(config=model.config)
+        yield model, model, patch.evicting_cache() if evicts else default
 
 
 @contextmanager
-def without_attention(model: Any) -> Iterator[Callable[[], Any]]:
+def compiled(model: Any, cache: Any) -> Iterator[Decoder]:
+    """Every round uses the same static cache, because a CUDA graph holds its addresses."""
+    cache.reset()
+    yield model, torch.compile(model, mode="reduce-overhead", fullgraph=True), cache
+
+
+@contextmanager
+def without_attention(model: Any) -> Iterator[Decoder]:
     """Each layer returns its queries, which shows the time that no attention kernel can save."""
 
     def skip(module: Any, query: torch.Tensor, *args: Any, **options: Any) -> tuple[Any, None]:
@@ -56,7 +66,7 @@ def without_attention(model: Any) -> Iterator[Callable[[], Any]]:
 
     transformers.AttentionInterface.register("skipped", skip)
     model.set_attn_implementation("skipped")
-    yield partial(transformers.DynamicCache, config=model.config)
+    yield model, model, transformers.DynamicCache(config=model.config)
     model.set_attn_implementation("sdpa")
 
 
@@ -69,14 +79,14 @@ def timed_step(model: Any, tokens: torch.Tensor, cache: Any) -> tuple[torch.Tens
 
 
 def one_round(
-    model: Any, variant: Variant, prompt: torch.Tensor, new_tokens: int
+    variant: Variant, prompt: torch.Tensor, new_tokens: int
 ) -> tuple[float, list[float], int]:
     """The prefill's time, each later token's time, and the bytes in the cache at the end."""
-    with variant() as new_cache:
-        cache, steps = new_cache(), []
+    steps = []
+    with variant() as (model, decode, cache):
         token, prefill = timed_step(model, prompt, cache)
         for _ in range(WARM_UP_TOKENS + new_tokens):
-            token, step = timed_step(model, token, cache)
+            token, step = timed_step(decode, token, cache)
             steps.append(step)
     size = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
     return prefill, steps[WARM_UP_TOKENS:], size
@@ -90,6 +100,7 @@ def main() -> None:
     parser.add_argument("--window", type=int, default=4096, help="the keys that a query attends")
     parser.add_argument("--new-tokens", type=int, default=24, help="timed tokens in each round")
     parser.add_argument("--rounds", type=int, default=2, help="timed rounds, after one to warm up")
+    parser.add_argument("--compile", action="store_true", help="also time compiled decoding")
     given = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
@@ -112,6 +123,13 @@ def main() -> None:
         "patched, evicting cache": partial(patched, model, pattern, True),
         "no attention": partial(without_attention, model),
     }
+    if given.compile:
+        cache = transformers.StaticCache(model.config, max_cache_len=length)
+        # A new patch in each round would be compiled again, so a copy of the model keeps one.
+        always_patched = copy.deepcopy(model)
+        bsviz.patch_model(always_patched, pattern)
+        variants["stock, compiled"] = partial(compiled, model, cache)
+        variants["patched, compiled"] = partial(compiled, always_patched, cache)
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, transformers "
         f"{transformers.__version__}; {given.batch} × {given.tokens:,} tokens, a window of "
@@ -122,7 +140,7 @@ def main() -> None:
     for _ in range(1 + given.rounds):
         for name in list(rounds):
             try:
-                rounds[name].append(one_round(model, variants[name], prompt, given.new_tokens))
+                rounds[name].append(one_round(variants[name], prompt, given.new_tokens))
             except RuntimeError as error:
                 if not name.startswith("stock"):
                     raise
