@@ -1,3 +1,4 @@
+import gc
 import os
 
 import plotly.graph_objects as go
@@ -18,6 +19,13 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Test processes that each spin up a thread a core only slow one another down.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# With torch and transformers loaded, the default collections take a sixth of the tests' time.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -7,6 +7,8 @@ import pytest
 from serving import serving
 
 TIMEOUT_MS = 1000 * int(os.environ.get("BSVIZ_BROWSER_SECONDS", "90"))
+# The headless shell is the fastest.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 if not os.environ.get("CI") and importlib.util.find_spec("playwright") is None:
     collect_ignore_glob = ["test_*.py"]
@@ -26,7 +28,7 @@ def cold_address(browser, tmp_path):
 
 @pytest.fixture(scope="session")
 def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    names = (os.environ["CHROMIUM"],) if "CHROMIUM" in os.environ else BROWSERS
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH or in CHROMIUM")
@@ -36,11 +38,13 @@ def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
             executable_path=path,
-            # Emulating a GPU in software takes more processor time than the pages themselves.
             args=[
                 "--disable-background-networking",
+                # Emulating a GPU in software takes more processor time than the pages themselves.
                 "--disable-gpu",
                 "--disable-software-rasterizer",
+                # A page is closed before optimising its scripts would pay off.
+                "--js-flags=--no-opt --no-maglev --min-semi-space-size=64",
             ],
         )
 

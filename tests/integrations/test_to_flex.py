@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch._inductor.config
 from hypothesis import given, settings
 from torch.nn.attention.flex_attention import flex_attention
 
@@ -32,6 +33,8 @@ def test_eager_mode_agrees_with_the_reference(pattern):
     assert_agrees(flex_attention, pattern)
 
 
+# Precompiling the C++ headers takes longer than it saves for one kernel.
+@torch._inductor.config.patch(cpp_cache_precompile_headers=False)
 def test_compiled_mode_agrees_with_the_reference():
     assert_agrees(torch.compile(flex_attention, dynamic=False, fullgraph=True), DIAGONAL)
 
