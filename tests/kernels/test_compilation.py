@@ -11,17 +11,17 @@ import compile_for
 
 # The largest tiles of each kind: dtype, head size, block size.
 CASES = ["bfloat16:128:128", "float16:64:64", "bfloat16:256:128", "float32:256:64"]
-# Compiling is slow, so each card gets the cases in which its memory is tightest.
+# Compiling is slow, so the usual run has one card for each kind of matrix instruction.
 CASES_BY_CARD = {
-    "T4": ["float16:64:64", "float32:256:64"],
-    "A100": ["bfloat16:256:128"],
-    "RTX": ["bfloat16:128:128", "float32:256:64"],
+    "T4": ["float32:256:64"],
+    "RTX": ["bfloat16:128:128"],
     "H100": [*CASES[:-1], "float16:64:128"],
     "B200": ["bfloat16:256:128"],
-    "RTX50": ["float16:128:64"],
 }
+LIST_CASES = [("RTX", "bfloat16:128:128")]
 if os.environ.get("BSVIZ_ALL_KERNELS"):
-    CASES_BY_CARD |= {"T4": CASES, "A100": CASES[:-1], "RTX": CASES}
+    CASES_BY_CARD |= {"T4": CASES, "A100": CASES[:-1], "RTX": CASES, "RTX50": ["float16:128:64"]}
+    LIST_CASES += [("T4", "float32:128:64"), ("H100", "bfloat16:256:128")]
 PASSES = ["attend", "query_grad", "key_grad"]
 HOPPER_KERNELS = {
     "bfloat16:128:128": PASSES,
@@ -29,7 +29,6 @@ HOPPER_KERNELS = {
     "float16:64:128": ["attend", "key_grad"],
     "bfloat16:256:128": ["attend", "wide_key_grad"],
 }
-LIST_CASES = [("T4", "float32:128:64"), ("RTX", "bfloat16:128:128"), ("H100", "bfloat16:256:128")]
 TENSOR_MEMORY_COLUMNS = 512
 
 
@@ -46,7 +45,7 @@ def assert_fit(card, kernels):
         assert kernel["tensor_memory_columns"] <= TENSOR_MEMORY_COLUMNS, kernel
 
 
-@pytest.mark.parametrize("card", list(compile_for.CARDS))
+@pytest.mark.parametrize("card", list(CASES_BY_CARD))
 def test_the_chosen_kernels_compile_and_fit_the_card_s_memory(card):
     for case, kernels in compiled(card, CASES_BY_CARD[card]).items():
         names = [each["name"].removeprefix("wide_") for each in kernels]

@@ -1,5 +1,7 @@
 """Hypothesis strategies for specs, and short ways to write one."""
 
+from functools import cache
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -19,6 +21,8 @@ def drawn(mask):
     return " ".join("".join("#" if on else "." for on in row) for row in mask)
 
 
+# Building the strategies for every draw would take longer than most tests' own checks.
+@cache
 def rule_fields(unit, length):
     """For each rule type that can have this unit, a strategy for each of its fields."""
     count, size = st.integers(0, length), st.integers(1, length + 1)
