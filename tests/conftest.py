@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import plotly.graph_objects as go
 import pytest
@@ -22,6 +23,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 # With torch and transformers loaded, the default collections take a sixth of the tests' time.
 gc.set_threshold(100_000)
+# `support/sitecustomize.py` does the same for child processes.
+search_path = str(Path(__file__).with_name("support")), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
 
 
 def pytest_collection_finish():

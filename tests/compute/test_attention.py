@@ -202,10 +202,11 @@ def test_a_repeated_call_skips_no_check_and_no_conversion(backend):
 @pytest.mark.parametrize(("block_size", "group", "packed"), [(16, 4, 4), (16, 6, 2), (24, 4, 2)])
 def test_heads_that_share_keys_share_a_small_tile(backend, block_size, group, packed):
     long_row = {"type": "global", "unit": "tokens", "positions": [3], "direction": "rows"}
-    pattern = make(14 * block_size - 3, block_size, long_row, add_blocks=[[4, 4], [13, 13]])
+    pattern = make(12 * block_size - 3, block_size, long_row, add_blocks=[[4, 4], [11, 11]])
     tensors = inputs(backend, pattern.seq_len, group, 1, dtype=torch.float16)
     runner = runners.runner_for((pattern,) * group, tensors[0], 1, backend)
     assert runner.plan.configs.forward.packed_heads == packed
+    assert runner.plan.schedule("forward").slot_count > 0, "the long row must be split"
     counter = torch.zeros(1, dtype=torch.int64, device=tensors[0].device)
     runner.forward(Options(log2_scale=1.0, pair_counter=counter), *tensors)
     assert counter.item() == group * runner.execution().executed_pairs

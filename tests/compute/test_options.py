@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bsviz
+from bsviz.compute import runners
 from option_cases import check_pattern_case, pattern_cases
 from pair_reference import assert_close, assert_matches, pattern_mask, random_inputs
 from specs import make, window
@@ -39,8 +40,11 @@ def test_any_combination_of_options_matches_the_reference(backend, examples):
 @pytest.mark.parametrize("option", ["sinks", "softcap", "return_lse", "all"])
 def test_options_on_split_rows_and_empty_rows(backend, option):
     long_row = {"type": "global", "unit": "tokens", "positions": [0, 3]}
-    pattern = make(310, 16, long_row, add_blocks=[[0, 9]], remove_blocks=[[5, 0]])
-    tensors = tensors_for(backend, 310, 310, batch=1, heads=1, key_heads=1, sizes=(16, 32))
+    pattern = make(170, 16, long_row, add_blocks=[[0, 9]], remove_blocks=[[5, 0]])
+    tensors = tensors_for(backend, 170, 170, batch=1, heads=1, key_heads=1, sizes=(16, 32))
+    if backend != "torch":
+        plan = runners.scheduled_runner(((pattern,),), tensors[0], 1, 32, backend).plan
+        assert all(plan.schedule(name).slot_count for name in ("forward", "query_grad", "key_grad"))
     options = {"sinks": tensors[0].new_tensor([1.5]), "softcap": 0.7, "return_lse": True}
     options = options if option == "all" else {option: options[option]}
     call = partial(bsviz.attention, p=pattern, backend=backend)
