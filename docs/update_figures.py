@@ -107,7 +107,7 @@ def sections() -> dict[str, str]:
     suite = shipped.suite
     sweeps = [
         f"{markdown(SWEEPS[kind].title, tables.sweep_rows(sweep))}\n\n"
-        f"{SWEEPS[kind].what_varies} {sweep.stamp}."
+        + " ".join([SWEEPS[kind].what_varies, f"{sweep.stamp}.", *tables.sweep_gaps(sweep)])
         for kind, sweep in shipped.sweeps.items()
     ]
     return {

@@ -125,7 +125,7 @@ def _sweep(sweep: Sweep) -> None:
         widgets.plot(speed.sweep_times(sweep), "sweep_times")
     with gains:
         widgets.plot(speed.sweep_speedups(sweep), "sweep_speedups")
-    for gap in tables.gaps(sweep.points):
+    for gap in tables.sweep_gaps(sweep):
         st.caption(widgets.plain(gap))
     st.caption(
         "Dense attention is the fastest of PyTorch's dense kernels, and FlexAttention is its "
@@ -151,7 +151,7 @@ else:
         flex = is_sweep and settings.toggle(
             "FlexAttention too",
             "flex",
-            help="PyTorch's own block-sparse kernel. Compiling and tuning it takes a minute or more.",
+            help="PyTorch's own block-sparse kernel. Compiling and tuning it takes several minutes.",
         )
         run = button_jobs.run(
             experiment, torch_jobs.run_experiment, pattern, experiment, workload, flex

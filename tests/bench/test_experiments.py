@@ -1,5 +1,6 @@
 import csv
 import io
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 
 import bsviz
 from bsviz.bench.records import CUT_SHORT, MISMATCH, Timing, Workload
-from bsviz.bench.suite import cases, experiments, flex_tuning, recording, tables, workers
+from bsviz.bench.suite import cases, experiments, flex_tuning, measuring, recording, tables, workers
 from bsviz.bench.suite.findings import findings
 from bsviz.bench.suite.loops import measuring as loop_measuring
 from bsviz.bench.suite.records import DENSE, FLEX, OURS, Point, Stamp, Sweep, gain_over_flex
@@ -174,8 +175,37 @@ def test_flex_is_not_reported_if_its_tuning_is_cut_short(monkeypatch):
 
     monkeypatch.setattr(workers, "Child", Dying)
     with workers.Workers([0]) as pool:
-        (found,) = flex_tuning.flex_timings([(make(64, 64), SMALL)], [0], pool, silent)
+        (found,) = flex_tuning.flex_timings([(make(64, 64), SMALL)], pool, silent)
     assert "cut short" in found
+
+
+def test_flex_is_tuned_at_every_point_of_a_sweep(monkeypatch):
+    class FakeWorkers:
+        """TMA and one shortcut pay only on the short input."""
+
+        start = staticmethod(list)
+
+        def results(self, jobs, report):
+            return [Timing("", *[self.ms(job)] * 4, 0) for job in jobs]
+
+        def ms(self, job):
+            used = sum(bool(job.options.get(name)) for name in ("fwd_USE_TMA", "fwd_PRESCALE_QK"))
+            return 10 - used if job.pattern.seq_len == 64 else 20 + used
+
+    monkeypatch.setattr(cases, "LENGTHS", (64, 128))
+    monkeypatch.setattr(measuring, "workers_for", lambda jobs: nullcontext(FakeWorkers()))
+    sweep = experiments.run_sweep(make(128, 64, window(0)), "length", SMALL, flex=True)
+    assert [each.median(FLEX) for each in sweep.points] == [8, 20]
+    assert not any("tuned only" in gap for gap in tables.sweep_gaps(sweep))
+
+
+def test_a_recording_says_if_flex_was_tuned_at_one_point_only():
+    def gaps(*points):
+        return tables.sweep_gaps(Sweep(Stamp("", "", {}), "length", {}, list(points)))
+
+    first, second = point(1, bsviz=1, flex=2), point(2, bsviz=1, flex=2)
+    assert "“Over Flex” can be too high" in gaps(first, second)[0]
+    assert gaps(first, replace(second, block_size=16)) == gaps(point(1), point(2)) == []
 
 
 def test_the_recorded_kernels_stay_under_the_recorded_ceilings():

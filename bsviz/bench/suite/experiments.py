@@ -30,7 +30,7 @@ def run_sweep(
 ) -> Sweep:
     report(0, "Building the patterns")
     points = measure_cases(cases.SWEEPS[kind].cases(pattern, workload), report, flex=flex)
-    return Sweep(stamp(), kind, pattern.brief(), points)
+    return Sweep(stamp(), kind, pattern.brief(), points, tunes_every_point=True)
 
 
 def run_breakdown(pattern: Pattern, workload: Workload, report: Report = silent) -> Breakdown:
@@ -122,7 +122,7 @@ def measure_beside_peers(forward: list[cases.Case], flex: bool, report: Report) 
             for pattern, workload in jobs[:count]
         )
         fa4 = workers.start(fa4_job.Fa4Job(*job) for job in jobs)
-        peers = {FLEX: flex_timings(jobs, jobs, workers, within(report, 0, 0.7))} if flex else {}
+        peers = {FLEX: flex_timings(jobs, workers, within(report, 0, 0.7))} if flex else {}
         peers[FA4] = workers.results(fa4, within(report, 0.7, 0.8))
         compile_times = workers.results(ours, silent)
     points = measure_cases(forward + both, within(report, 0.8, 1))

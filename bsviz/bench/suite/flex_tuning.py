@@ -3,7 +3,7 @@
 Worker processes compile the candidates in parallel. The candidates are then timed one at a time.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -66,11 +66,6 @@ def _shortcut_options(best: Options) -> list[Options]:
     return [best | dict.fromkeys(names, True) for names in choices]
 
 
-def _with_and_without_shortcuts(options: Options) -> list[Options]:
-    plain = {name: value for name, value in options.items() if name not in _SHORTCUTS}
-    return [options] if plain == options else [options, plain]
-
-
 def _backward_options(pattern: Pattern, workload: Workload) -> list[Options]:
     settings = _tile_settings(_BACKWARD, _WIDE_BACKWARD, pattern, workload)
     return [backward_tiles(*each) for each in settings]
@@ -82,17 +77,12 @@ def workers_for(jobs: Sequence[tuple[Pattern, Workload]]) -> Workers:
 
 
 def flex_timings(
-    jobs: Sequence[tuple[Pattern, Workload]],
-    families: Sequence[Hashable],
-    workers: Workers,
-    report: Report,
+    jobs: Sequence[tuple[Pattern, Workload]], workers: Workers, report: Report
 ) -> list[Timing | str]:
     """Gives each job's best time, or the reason that it has none.
 
-    `families` has one label per job. Jobs with the same label share their options, which are tuned
-    on the last of those jobs.
+    Every job is tuned, because the best options at one length can be 16% slower at another.
     """
-    tuned_job_of = dict(zip(families, jobs, strict=True))
     found: dict[tuple[Pattern, Workload], Result] = {}
 
     def tune(
@@ -108,24 +98,14 @@ def flex_timings(
     def forward(job: tuple[Pattern, Workload]) -> tuple[Pattern, Workload]:
         return job[0], replace(job[1], backward=False)
 
-    tuned = list(tuned_job_of.values())
-    tune({forward(job): _forward_options(*job) for job in tuned}, 0, 0.3)
-    tune({job: _shortcut_options(best.options) for job, best in found.items()}, 0.3, 0.4)
+    tune({forward(job): _forward_options(*job) for job in jobs}, 0, 0.35)
+    tune({job: _shortcut_options(best.options) for job, best in found.items()}, 0.35, 0.6)
     both = {
         job: [found[forward(job)].options | more for more in _backward_options(*job)]
-        for job in tuned
+        for job in jobs
         if job[1].backward
     }
-    tune(both, 0.4, 0.7)
-    others = {
-        job: _with_and_without_shortcuts(found[tuned_job_of[family]].options)
-        for job, family in zip(jobs, families, strict=True)
-        if job not in found
-    }
-    tune(others, 0.7, 1)
-
-    def timing(job: tuple[Pattern, Workload], source: tuple[Pattern, Workload]) -> Timing | str:
-        earlier = found[source].timing, found[forward(source)].timing
-        return CUT_SHORT if CUT_SHORT in earlier else found[job].timing
-
-    return [timing(job, tuned_job_of[family]) for job, family in zip(jobs, families, strict=True)]
+    tune(both, 0.6, 1)
+    return [
+        CUT_SHORT if found[forward(job)].timing == CUT_SHORT else found[job].timing for job in jobs
+    ]

@@ -1,7 +1,7 @@
 """Verifies and times a list of cases, together with dense attention and FlexAttention."""
 
 import datetime
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -90,10 +90,9 @@ def measure_cases(
     ]
     if flex_cases:
         jobs = [(pattern, point.workload) for pattern, point in flex_cases]
-        families: list[Hashable] = [(p.series, p.block_size, p.workload) for _, p in flex_cases]
         report(share, "Starting FlexAttention's compilers")
         with workers_for(jobs) as workers:
-            found = flex_timings(jobs, families, workers, within(report, share, 1))
+            found = flex_timings(jobs, workers, within(report, share, 1))
         for (_, point), timing in zip(flex_cases, found, strict=True):
             point.store(FLEX, timing)
     return points

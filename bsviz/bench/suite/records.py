@@ -163,6 +163,8 @@ class Sweep:
     spec: dict[str, Any]
     """The pattern that the sweep started from."""
     points: list[Point]
+    tunes_every_point: bool = False
+    """Whether FlexAttention was tuned at each point. Older recordings lack this key."""
 
     @property
     def timed(self) -> list[Point]:

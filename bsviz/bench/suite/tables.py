@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from typing import Any
 
 from bsviz import wording
@@ -221,6 +222,21 @@ def gaps(points: list[Point]) -> list[str]:
         f"{CONTENDER_TITLES[contender]} was not measured at {point.series} {point.x:,g}: {reason}"
         for point in points
         for contender, reason in point.not_measured.items()
+    ]
+
+
+def sweep_gaps(sweep: Sweep) -> list[str]:
+    """Like `gaps`, and a sentence if FlexAttention was not tuned at each of its points."""
+    tuned_together = Counter(
+        (point.series, point.block_size) for point in sweep.points if FLEX in point.timings
+    )
+    if sweep.tunes_every_point or max(tuned_together.values(), default=0) <= 1:
+        return gaps(sweep.points)
+    varied = "length" if sweep.kind == "length" else "density"
+    return [
+        *gaps(sweep.points),
+        f"In this recording FlexAttention was tuned only for the largest {varied}, so “Over Flex” "
+        "can be too high in the other rows.",
     ]
 
 
