@@ -21,6 +21,16 @@ def test_a_mistakes_switch_shows_its_effect_in_view(page, address):
         expect(element).to_be_in_viewport(ratio=0.99, timeout=5000)
 
 
+def test_the_run_button_stays_beside_the_kernel_s_settings(page, address):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    page.goto(f"{address}/kernel")
+    button, batch = page.locator(".st-key-run button"), page.get_by_label("Batch", exact=True)
+    page.wait_for_function(
+        "([button, box]) => button.getBoundingClientRect().top < box.getBoundingClientRect().bottom",
+        arg=[button.element_handle(), batch.element_handle()],
+    )
+
+
 def test_the_tables_of_find_show_their_last_column(page, address):
     page.set_viewport_size({"width": 1280, "height": 768})
     page.goto(f"{address}/find?pattern={links.encode(bsviz.preset('logsparse', 128, 8))}")

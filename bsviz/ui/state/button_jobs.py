@@ -107,7 +107,7 @@ def workload(host: Machine, choose_backend: bool = True, choose_backward: bool =
     head_size = settings.number(
         "Head size", "head_size", usual.head_size, 16, 256, step=16, width=122
     )
-    dtype = settings.select("Dtype", "dtype", list(DTYPE_BYTES), usual.dtype, width=122)
+    dtype = settings.select("Dtype", "dtype", list(DTYPE_BYTES), usual.dtype, width=110)
     backend = _backend(host) if choose_backend else "auto"
     backward = choose_backward and settings.toggle("Backward too", "backward")
     return Workload(batch, heads, head_size, dtype, backward, backend)

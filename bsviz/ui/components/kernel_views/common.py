@@ -3,6 +3,7 @@
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from bsviz import wording
 from bsviz.bench import summaries
@@ -17,6 +18,11 @@ from bsviz.ui import widgets
 from bsviz.ui.state import button_jobs, page_jobs
 
 ADVICE_FOR_TIMES = f" For times, choose another back end, such as “{BACKEND_TITLES['torch']}”."
+
+
+def settings_row() -> DeltaGenerator:
+    """The gaps are small, so that prefill's settings and its Run button fit one row on a laptop."""
+    return st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall")
 
 
 def run_button(run: button_jobs.Run[Any, Any]) -> None:

@@ -147,7 +147,7 @@ def _result(pattern: Pattern, step: DecodingStep) -> None:
 
 def show(pattern: Pattern, machine: Machine) -> None:
     last = pattern.seq_len - 1
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with common.settings_row():
         position = settings.number("Position", "decoding_position", last, 0, last, width=140)
         workload = button_jobs.workload(machine, choose_backward=False)
         divisors = [n for n in range(workload.heads, 0, -1) if workload.heads % n == 0]

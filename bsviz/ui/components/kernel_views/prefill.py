@@ -128,7 +128,7 @@ def _prediction(pattern: Pattern, card: str, workload: Workload, timed: Benchmar
 
 
 def show(pattern: Pattern, machine: Machine) -> None:
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with common.settings_row():
         workload = button_jobs.workload(machine)
         run = button_jobs.run("verify_and_time", torch_jobs.verify_and_time, pattern, workload)
         common.run_button(run)

@@ -79,7 +79,7 @@ def show(pattern: Pattern, machine: Machine) -> None:
     if obstacle := machine.backends["interpreter"]:
         st.caption(f"The simple kernel cannot run here: {obstacle}.")
     else:
-        with st.container(horizontal=True, vertical_alignment="bottom"):
+        with common.settings_row():
             workload = button_jobs.workload(machine, choose_backend=False, choose_backward=False)
             run = button_jobs.run("simple_kernel", torch_jobs.simple_kernel, pattern, workload)
             common.run_button(run)
