@@ -2,13 +2,15 @@
 
 The model has random weights, and four layers of Llama 3.1 8B's width. The stock model runs with each
 SDPA back end that can take it. With --compile, both models also decode as `generate` does with a
-static cache: through torch.compile, with CUDA graphs.
+static cache: through torch.compile, with CUDA graphs. The stock model then needs a mask, which rules
+out flash SDPA. So the last column compares each token's time with the fastest stock variant.
 
     python benchmarks/patched_model.py [--compile]
 """
 
 import argparse
 import copy
+import math
 import statistics
 import time
 import warnings
@@ -34,6 +36,8 @@ WARM_UP_TOKENS = 4
 Decoder = tuple[Any, Any, Any]
 """The model that reads the prompt, the model that computes new tokens, and an empty cache."""
 Variant = Callable[[], AbstractContextManager[Decoder]]
+Round = tuple[float, list[float], int]
+"""The prefill's time, each later token's time, and the bytes in the cache at the end."""
 
 
 @contextmanager
@@ -78,10 +82,7 @@ def timed_step(model: Any, tokens: torch.Tensor, cache: Any) -> tuple[torch.Tens
     return token, 1000 * (time.perf_counter() - start)
 
 
-def one_round(
-    variant: Variant, prompt: torch.Tensor, new_tokens: int
-) -> tuple[float, list[float], int]:
-    """The prefill's time, each later token's time, and the bytes in the cache at the end."""
+def one_round(variant: Variant, prompt: torch.Tensor, new_tokens: int) -> Round:
     steps = []
     with variant() as (model, decode, cache):
         token, prefill = timed_step(model, prompt, cache)
@@ -90,6 +91,25 @@ def one_round(
             steps.append(step)
     size = sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
     return prefill, steps[WARM_UP_TOKENS:], size
+
+
+def print_table(rounds: dict[str, list[Round]]) -> None:
+    token = {
+        name: statistics.median(step for each in timed for step in each[1])
+        for name, (_, *timed) in rounds.items()
+    }
+    best_stock = min(
+        (ms for name, ms in token.items() if name.startswith("stock")), default=math.nan
+    )
+    print(
+        "Medians in ms. The first round compiles kernels and meets each length for the first time."
+    )
+    titles = f"{'prefill':>9}{'token':>8}{'token, first round':>20}{'cache, MiB':>12}"
+    print(f"{'':24}{titles}{'token speedup':>15}")
+    for name, (first, *timed) in rounds.items():
+        prefill, cold = statistics.median(each[0] for each in timed), statistics.median(first[1])
+        cells = f"{prefill:9.1f}{token[name]:8.2f}{cold:20.2f}{first[2] / 2**20:12.1f}"
+        print(f"{name:24}{cells}{best_stock / token[name]:14.2f}×")
 
 
 @torch.no_grad()
@@ -135,26 +155,18 @@ def main() -> None:
         f"{transformers.__version__}; {given.batch} × {given.tokens:,} tokens, a window of "
         f"{given.window:,}"
     )
-    rounds: dict[str, list[tuple[float, list[float], int]]] = {name: [] for name in variants}
+    rounds: dict[str, list[Round]] = {name: [] for name in variants}
     # The variants take turns, so that a change in the machine's speed affects them all.
     for _ in range(1 + given.rounds):
         for name in list(rounds):
             try:
                 rounds[name].append(one_round(variants[name], prompt, given.new_tokens))
             except RuntimeError as error:
-                if not name.startswith("stock"):
+                if not (name.startswith("stock") or name.endswith("compiled")):
                     raise
                 print(f"{name} cannot run: {str(error).splitlines()[0]}")
                 del rounds[name]
-    print(
-        "Medians in ms. The first round compiles kernels and meets each length for the first time."
-    )
-    print(f"{'':24}{'prefill':>9}{'token':>8}{'token, first round':>20}{'cache, MiB':>12}")
-    for name, (first, *timed) in rounds.items():
-        prefill = statistics.median(each[0] for each in timed)
-        token = statistics.median(step for each in timed for step in each[1])
-        cold = statistics.median(first[1])
-        print(f"{name:24}{prefill:9.1f}{token:8.2f}{cold:20.2f}{first[2] / 2**20:12.1f}")
+    print_table(rounds)
 
 
 if __name__ == "__main__":

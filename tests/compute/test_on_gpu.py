@@ -17,7 +17,7 @@ from bsviz_kernels.options import Options
 from bsviz_kernels.tuning import Configs
 from pair_reference import assert_close
 from specs import make, patterns, window
-from tensors import assert_matches_reference, inputs, with_gradients
+from tensors import assert_matches_reference, inputs, late_key_inputs, with_gradients
 
 pytestmark = pytest.mark.gpu
 # On Hopper, the last of these runs the optimistic softmax.
@@ -182,10 +182,13 @@ def test_large_scores_are_as_accurate_as_masked_sdpa(block_size, size, factor, d
 
 
 @pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
-def test_a_head_that_attends_one_late_key(block_size, size):
-    _, k, v = inputs("triton", 1024, heads=2, head_size=size, dtype=torch.bfloat16)
-    q = 3 * k[:, :, 512:].repeat(1, 1, 2, 1)
-    assert_as_accurate_as_masked_sdpa([q, k, v], make(1024, block_size, {"type": "dense"}))
+@pytest.mark.parametrize("rise", [9, 13, 23])
+def test_a_head_that_attends_one_late_key(block_size, size, rise):
+    # dQ and dK are nearly 0 here, so only the output is compared.
+    tensors = late_key_inputs(rise, size, torch.bfloat16, "cuda")
+    right = scaled_dot_product_attention(*(each.double() for each in tensors))
+    ours = bsviz.attention(*tensors, make(1024, block_size, {"type": "dense"}))
+    assert (ours - right).norm() < 2 * (scaled_dot_product_attention(*tensors) - right).norm()
 
 
 @pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)

@@ -1,5 +1,7 @@
 """Runs attention on each back end, and compares it with the float64 reference."""
 
+import math
+
 import pytest
 import torch
 
@@ -54,3 +56,13 @@ def assert_matches_reference(tensors, patterns, backend, scale=None):
         comparison.add(0, torch.arange(rows), mine.reshape(rows, -1), right.reshape(rows, -1))
         difference = comparison.result(str(q.dtype).removeprefix("torch."))
         assert difference.within_tolerance, (name, difference)
+
+
+def late_key_inputs(rise, head_size, dtype, device="cpu"):
+    """q, k and v of 1,024 tokens. Key 0 is a sink, and key 700 has about 2**rise times its weight."""
+    q, k, v = torch.randn(3, 1, 1, 1024, head_size, generator=torch.Generator().manual_seed(0))
+    q[..., 0], k[..., 0] = 1, 0
+    for key, log2_weight in ((0, 18), (700, 18 + rise)):
+        k[:, :, key] *= 0.1
+        k[:, :, key, 0] = log2_weight * math.log(2) * math.sqrt(head_size)
+    return [each.to(device, dtype) for each in (q, k, v)]

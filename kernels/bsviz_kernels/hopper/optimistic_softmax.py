@@ -10,9 +10,9 @@ from triton.experimental.gluon import language as gl
 
 from bsviz_kernels.hopper.softmax import by_thread, spread
 
-# The weights must fit float16. bfloat16 could hold more, but a row in which one key takes all the
-# weight is accurate only if that weight is 1, which a second attempt ensures.
-LARGEST_SUM = gl.constexpr(2.0**14)
+# A key that is more than 2**10 above the others takes nearly all of its row's weight. Rounding that
+# weight would then be the row's largest error, so a second attempt makes it exactly 1.
+LARGEST_SUM = gl.constexpr(2.0**10)
 
 
 @gluon.constexpr_function
