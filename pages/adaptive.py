@@ -53,7 +53,8 @@ def _scores(found: Comparison) -> None:
     own_blocks = yours.active_blocks if yours else budget
     own = f", but yours has {own_blocks:,}" if own_blocks != budget else ""
     st.caption(
-        "Blue is chosen from the content, green with hindsight, and grey is fixed. Each has "
+        "Blue is chosen from the content, green from dense attention's true weights, and grey is "
+        "fixed. Each has "
         f"{wording.counted(budget, 'active block')}{own}. These bars do not count the cost "
         "of choosing. *Mass kept* is the share of dense attention's weights on allowed pairs. "
         "*Operator change* is how far the output moves, relative to its size; less is better."
@@ -105,7 +106,8 @@ def show_result(found: Comparison) -> None:
     _one(by_name[settings.select("Look at", "method", list(by_name), width=460)])
 
 
-def _cost(cost: ChoiceCost) -> None:
+def _cost(cost: ChoiceCost, scored: Budget) -> None:
+    """`scored` is the budget of the bars at the top of the page."""
     budget, choosing = cost.budget, cost.choosing.median_ms
     widgets.plot(charts.choice_cost_bars(cost), "choice_cost")
     if cost.choosing.disturbed:
@@ -116,6 +118,12 @@ def _cost(cost: ChoiceCost) -> None:
             f"Together they run at **{wording.ratio(cost.dense.median_ms / cost.total_ms)}** the "
             "speed of dense attention."
         )
+    timed_share, scored_share = wording.percent(budget.share), wording.percent(scored.share)
+    if timed_share != scored_share:
+        st.markdown(
+            f"These times are for **{timed_share}** of dense attention's blocks, but the mass kept "
+            f"above is for **{scored_share}** of them. So the two figures describe different patterns."
+        )
     st.caption(
         f"Measured on {widgets.plain(cost.device)}, with random Q, K and V of "
         f"{wording.counted(budget.seq_len, 'token')}, in blocks of {budget.block_size:,}, "
@@ -124,7 +132,7 @@ def _cost(cost: ChoiceCost) -> None:
     )
 
 
-def show_cost(pattern: Pattern, per_row: int, causal: bool) -> None:
+def show_cost(pattern: Pattern, compared: Comparison, per_row: int, causal: bool) -> None:
     """The times are for the pattern's own length, since the shortened one would be all overhead."""
     st.subheader("What does choosing cost?", anchor=False)
     words, result = st.columns([2, 3], gap="large")
@@ -140,7 +148,8 @@ def show_cost(pattern: Pattern, per_row: int, causal: bool) -> None:
             run.start()
     with result:
         if found := run.latest():
-            _cost(found.result)
+            small = compared.outcomes[0].in_text_order
+            _cost(found.result, Budget(small.seq_len, small.block_size, causal, compared.per_row))
             if found.result.budget.seq_len < found.source.seq_len:
                 st.caption(
                     f"The pattern has {found.source.seq_len:,} tokens, but dense attention of that "
@@ -171,8 +180,9 @@ length_note = st.container()
 if source != MODEL:
     with length_note:
         small_pattern.caption(pattern, small)
-    show_result(page_jobs.result(adaptive.on_clusters, small, per_row, seed, source == PASSAGES))
-    show_cost(pattern, per_row, pattern.causal)
+    compared = page_jobs.result(adaptive.on_clusters, small, per_row, seed, source == PASSAGES)
+    show_result(compared)
+    show_cost(pattern, compared, per_row, pattern.causal)
     st.stop()
 
 queue = model_inputs.queue()
@@ -193,7 +203,7 @@ with length_note:
     model_inputs.length_caption(pattern, small, crop)
 if found:
     show_result(found.result)
-    show_cost(pattern, per_row, causal=True)
+    show_cost(pattern, found.result, per_row, causal=True)
 else:
     st.info(
         "Press **Run** to take Q and K from that head as the model reads the text. The first run "

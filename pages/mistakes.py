@@ -95,7 +95,7 @@ def show_effect(lab: Lab) -> None:
         else:
             advice = "" if lab.query_to_try is None else f" Try query {lab.query_to_try}."
             st.warning(
-                f"**This row is spared.** {right} either way, but the output is wrong in "
+                f"**This row does not change.** {right} either way, but the output is wrong in "
                 f"{wrong}.{advice}{changes}"
             )
 
@@ -151,11 +151,11 @@ def _span(one: str, many: str, tokens: range) -> str:
 def show_corner(lab: Lab, decoding: Decoding) -> None:
     tokens, number = lab.pattern.seq_len, lab.query - decoding.cached
     if number < 0:
-        effect = f"Query {lab.query} was computed before this step, so this bug spares it."
+        effect = f"Query {lab.query} was computed before this step, so this bug does not affect it."
     else:
         effect = (
             f"Query {lab.query} is number {number} in this step, so the triangle ends at key "
-            f"{number}. On its own, this bug leaves it {decoding.faulty[number].sum()} of its "
+            f"{number}. With only this bug, it attends {decoding.faulty[number].sum()} of its "
             f"{wording.counted(decoding.right[number].sum(), 'key')}."
         )
     st.subheader("Where the triangle lies when decoding", anchor=False)
@@ -192,8 +192,8 @@ def show_choice(lab: Lab, right: Choice, faulty: Choice) -> None:
             else f"chooses block {faulty.best}"
         )
         effect = (
-            f"From {_span('query', 'queries', right.pooled)}, token {lab.query} chooses block "
-            f"{right.best}. From {pooled}, it {outcome}."
+            f"If the mean holds {_span('query', 'queries', right.pooled)}, token {lab.query} chooses "
+            f"block {right.best}. If it holds {pooled}, the token {outcome}."
         )
     st.subheader("How the query chooses its block", anchor=False)
     text, picture = st.columns(2, gap="large")
@@ -232,7 +232,7 @@ def _verdict(miss: float | None) -> str:
 def show_checks(lab: Lab) -> None:
     st.subheader("Checks that catch them", anchor=False)
     rows = [
-        {"Run on every row": check.title, "Right": _verdict(check.right)}
+        {"Check": check.title, "Correct": _verdict(check.right)}
         | ({"With the bugs": _verdict(check.faulty)} if lab.faults else {})
         for check in lab.checks
     ]
@@ -247,7 +247,7 @@ def show_future(lab: Lab) -> None:
 
 
 def show_orders(lab: Lab) -> None:
-    st.subheader("What is no bug: another order", anchor=False)
+    st.subheader("Another order of the blocks is not a bug", anchor=False)
     outputs = list(lab.orders.values())
     if len(outputs) < 2:
         st.markdown("This row has fewer than two blocks, so there is nothing to reorder.")

@@ -165,6 +165,18 @@ def _passage(found: Writing, run: Continuation, count: int, colour: str) -> str:
     )
 
 
+def _peak(found: Writing, step: int) -> str:
+    """A sentence if the sparse cache has been larger, since a machine needs memory for the peak."""
+    sparse, dense = (run.cache_bytes[: step + 1] for run in (found.sparse, found.dense))
+    if sparse.max() == sparse[-1]:
+        return ""
+    return (
+        f" But its peak was {wording.byte_size(int(sparse.max()))}, which is "
+        f"**{wording.percent(sparse.max() / dense.max())}** of the dense peak. The run knows all "
+        "later queries up to the pattern's end, so a longer text can need keys that it has dropped."
+    )
+
+
 def show_writing(found: Writing) -> None:
     show_warnings(found.warnings)
     total = count = len(found.dense.ids)
@@ -191,8 +203,10 @@ def show_writing(found: Writing) -> None:
     share = wording.percent(sparse_bytes / dense_bytes) if sparse_bytes < dense_bytes else None
     st.markdown(
         "A decoder keeps the key and value of each token that it has read. The sparse run drops a key "
-        "as soon as no later query can attend it. At this token its cache is "
+        "once no later query can attend it, and uses that room for new keys. At this token its cache "
+        "is "
         + (f"**{share}** of the dense one." if share else "no smaller than the dense one.")
+        + _peak(found, step)
     )
     widgets.plot(cache_sizes(found, step), "cache")
     ran = f"{BACKEND_TITLES[found.backend]}: {found.device}"

@@ -128,7 +128,7 @@ def _sweep(sweep: Sweep) -> None:
     for gap in tables.sweep_gaps(sweep):
         st.caption(widgets.plain(gap))
     st.caption(
-        "Dense attention is the fastest of PyTorch's dense kernels, and FlexAttention is its "
+        "The dense time is that of PyTorch's fastest dense kernel. FlexAttention is PyTorch's own "
         "block-sparse kernel."
     )
     st.table(tables.sweep_rows(sweep), hide_index=True)

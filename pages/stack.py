@@ -245,14 +245,16 @@ def show_reach(stack: Stack) -> int | None:
         )
         return None
     hops = derived.hops(stack, "stack_hops")
-    reach_view.metrics(hops, "Layers for full reach")
-    if stack.model and hops.most_hops > (depth := len(stack.layers)):
+    depth = len(stack.layers) if stack.model else None
+    reach_view.metrics(hops, "Layers for full reach", depth)
+    if depth and hops.most_hops > depth:
         st.warning(
             f"The model has only {wording.counted(depth, 'layer')}. They join "
             f"{'' if hops.reach.hops_exact else 'up to '}{wording.percent(hops.share_within(depth))} "
-            "of the pairs that dense attention allows."
+            "of the pairs that dense attention allows. Full reach and mean hops are counted as if "
+            "these layers were repeated."
         )
-    reach_view.show(settings.view("View", "stack_view", reach_view.VIEWS), stack, hops)
+    reach_view.show(settings.view("View", "stack_view", reach_view.VIEWS), stack, hops, depth)
     return hops.reach.diameter
 
 

@@ -24,7 +24,7 @@ _FAINTEST_DECADE = -3
 
 def moves(lab: Lab, with_faults: bool) -> Chart:
     figure = style.chart("Query token", "Change in its output", 260, showlegend=True)
-    figure.add_bar(y=lab.right_moves, name="right", marker={"color": style.BLUE})
+    figure.add_bar(y=lab.right_moves, name="correct", marker={"color": style.BLUE})
     if with_faults:
         figure.add_bar(y=lab.faulty_moves, name="with the bugs", marker={"color": style.VERMILION})
     figure.add_band("x", -0.5, lab.changed_token - 0.5, style.FAINT)
@@ -68,7 +68,7 @@ def decoding_mask(decoding: Decoding) -> Chart:
 def block_scores(right: Choice, faulty: Choice) -> Chart:
     figure = style.chart("Earlier key block", "Mean query · mean key", 260, showlegend=True)
     for name, choice, colour in (
-        ("right", right, style.BLUE),
+        ("correct", right, style.BLUE),
         ("with the later queries", faulty, style.VERMILION),
     ):
         texts = [

@@ -14,7 +14,7 @@ _LACKS_VARLEN = (
     "This calibration has no times for varlen_attn, which can be several times faster than SDPA on "
     "packed documents. Run `bsviz calibrate` again to add them."
 )
-_WITHIN_ERROR = "The sparse and the dense time differ by less than the model's error."
+_WITHIN_ERROR = "The sparse and the dense time differ by less than the prediction's error."
 _DEVICE_TIME = (
     "A call also takes time in Python, which is not included and can exceed a short kernel's."
 )
@@ -27,7 +27,7 @@ def _errors(accuracy: Accuracy) -> str:
 
 def accuracy(sparse: Accuracy, dense: Accuracy) -> str:
     return (
-        f"On {sparse.cases} patterns that were not used for fitting, the model's error is "
+        f"On {sparse.cases} patterns that were not used for fitting, the prediction's error is "
         f"{_errors(sparse)}. For dense attention, on {dense.cases} sizes, it is {_errors(dense)}."
     )
 

@@ -141,9 +141,9 @@ def _check_errors(pattern: Pattern, inputs: Inputs, outputs: Outputs) -> dict[st
         "The order of the blocks makes no difference": (
             outputs(replace(inputs, backwards=True)) - base
         )[has_two_blocks],
-        "Decoding with a cache changes no output": (outputs(replace(inputs, cached=0)) - base)[
-            is_decoded
-        ],
+        "Decoding the last quarter in one step changes no output": (
+            outputs(replace(inputs, cached=0)) - base
+        )[is_decoded],
     }
 
 

@@ -6,7 +6,7 @@ key fall in the same group. This module has no training, and groups tokens by th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +39,11 @@ class Budget:
             np.arange(1, self.blocks + 1) if self.causal else np.full(self.blocks, self.blocks)
         )
         return int(np.minimum(available, self.per_row).sum())
+
+    @property
+    def share(self) -> float:
+        """`total` divided by the blocks of dense attention."""
+        return self.total / replace(self, per_row=self.blocks).total
 
     @property
     def dense(self) -> Mask:

@@ -222,6 +222,29 @@ def test_what_cannot_be_counted_is_refused_by_name(config, words):
         opened(config)
 
 
+@pytest.mark.parametrize(
+    ("family", "default"),
+    [
+        ("mistral", "sliding_window 4096"),
+        ("llama4_text", "attention_chunk_size 8192"),
+        ("modernbert", "local_attention 128"),
+        ("deepseek_v32", "index_topk 2048"),
+    ],
+)
+def test_a_default_that_makes_attention_sparse_is_stated(tmp_path, family, default):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    with pytest.warns(UserWarning, match=f"defaults are used: .*{default}"):
+        bsviz.load_stack(tmp_path, seq_len=1024)
+
+
+def test_key_heads_that_do_not_divide_are_refused_once_by_the_file_s_own_key(tmp_path):
+    config = {"model_type": "llama", "num_attention_heads": 16, "num_key_value_heads": 5}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(bsviz.PatternError, match=r"5 key heads .* num_key_value_heads") as raised:
+        bsviz.load_stack(tmp_path)
+    assert str(raised.value).count("divide") == 1
+
+
 def test_the_length_the_defaults_and_edits_are_stated(tmp_path):
     with pytest.raises(bsviz.PatternError, match=r"holds no config\.json"):
         bsviz.load_stack(tmp_path)

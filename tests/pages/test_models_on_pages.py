@@ -2,6 +2,7 @@ import json
 
 import bsviz
 from app_test import control, metrics, open_app, page_text, shown_text, upload
+from bsviz import wording
 from bsviz.formats import links
 from bsviz.pattern.editing.stacks import resized
 from specs import make, window
@@ -37,6 +38,27 @@ def test_a_model_takes_another_length_or_pattern_and_is_compared():
     app.button(key="drop_model").click().run()
     assert stack_of(app).model is None
     assert "not those of a real model" in page_text(app)
+
+
+def test_a_model_s_reach_is_counted_at_its_own_depth_and_two_uploads_have_different_names():
+    config = {"model_type": "mistral", "num_hidden_layers": 4, "max_position_embeddings": 1024}
+    app = open_app("stack")
+    upload(app, "stack_upload_0", json.dumps(config | {"sliding_window": 101}).encode())
+    # Four layers look back 400 tokens, so the pairs at distances of 401 to 1,023 are not joined.
+    assert metrics(app)["Unreachable pairs in 4 layers"] == wording.compact(623 * 624 // 2)
+    assert app.slider[0].value == 4
+    app.button(key="pin_model").click().run()
+    assert len(set(app.table[0].value["Model"])) == 4
+
+
+def test_costs_that_are_left_out_or_counted_differently_are_named():
+    def page_of(name):
+        return open_app("stack", query={"stack": links.encode(bsviz.preset_stack(name, 4096))})
+
+    assert page_of("qwen3-next-80b").table[0].value["Prefill operations"][0] == "not counted"
+    # A latent is 576 numbers as a key and 512 as a value. A head has 192 and 128.
+    note = "2,176 operations for each pair and head, where the dense model takes 640"
+    assert note in page_text(page_of("deepseek-v3.2"))
 
 
 def test_an_uploaded_model_with_chosen_keys_has_a_cost_but_no_picture_or_reach():

@@ -27,7 +27,7 @@ def test_a_bug_s_own_section_speaks_of_the_chosen_query():
     text = page_text(checked(app))
     assert "The cache holds 12 tokens, and one step computes queries 12 to 16" in text
     assert "so the triangle ends at key 0" in text
-    assert "From query 12, token 12 chooses block" in text
+    assert "If the mean holds query 12, token 12 chooses block" in text
     assert "With the rescaling forgotten" in text
     text = page_text(checked(control(app, "toy_query").set_value(11).run()))
     assert "Query 11 was computed before this step" in text
@@ -84,7 +84,17 @@ def test_a_model_writes_dense_beside_sparse():
     found = metrics(checked(app.button(key="read").click().run()))
     assert found == {"KV cache, dense": "1.1 MiB", "KV cache, sparse": "144.0 KiB"}
     assert "**12.9%** of the dense one" in page_text(app)
+    assert "its peak" not in page_text(app)
     assert metrics(app.slider[0].set_value(2).run())["KV cache, dense"] == "612.0 KiB"
+
+
+def test_a_cache_that_has_been_larger_shows_its_peak():
+    app = open_app("model", bsviz.preset("logsparse", 256, 8))
+    control(app, "model_task").set_value("Write text").run()
+    control(app, "new_tokens").set_value(32).run()
+    text = page_text(checked(app.button(key="read").click().run()))
+    # Each of the first 128 keys is attended again 128 tokens later. Dense ends with 255 keys.
+    assert "its peak was 4.5 MiB, which is **50.2%**" in text
 
 
 def test_the_model_page_warns_of_a_document_with_no_sink_before_and_after_a_run():
@@ -118,7 +128,16 @@ def test_the_cost_of_choosing_is_measured_at_the_pattern_s_own_size_and_goes_sta
     text = page_text(checked(app.button(key="measure_choice").click().run()))
     assert "1,024 tokens, in blocks of 32, causal, and up to 4 blocks per row" in text
     assert "Stale" not in text
+    assert "describe different patterns" not in text
     assert "Stale" in page_text(control(app, "per_row").set_value(5).run())
+
+
+def test_the_times_and_the_mass_kept_name_their_shares_of_blocks_if_these_differ():
+    app = open_app("adaptive", make(1024, 16, window(1), causal=True))
+    text = page_text(checked(app.button(key="measure_choice").click().run()))
+    # Four blocks per row are 250 of 2,080 blocks in 64 rows, and 122 of 528 in 32 rows.
+    assert "are for **12.0%** of dense attention's blocks" in text
+    assert "above is for **23.1%**" in text
 
 
 def test_an_adaptive_pattern_becomes_the_visitor_s_own():

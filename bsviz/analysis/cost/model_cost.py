@@ -89,7 +89,7 @@ class _Counter:
 
     def _with_patterns(self, layer: Layer, listed: tuple[Pattern, ...]) -> Cost:
         heads = [listed[head % len(listed)] for head in range(layer.heads)]
-        flops = 2 * _pair_size(layer) * sum(map(self._pairs, heads))
+        flops = 2 * pair_size(layer) * sum(map(self._pairs, heads))
         if not all(pattern.causal for pattern in listed):
             return Cost(None, flops, None)
         # Consecutive query heads share a key head, and all heads share a latent.
@@ -97,7 +97,7 @@ class _Counter:
         groups = Counter(frozenset(heads[at : at + size]) for at in range(0, layer.heads, size))
         kept = sum(count * self._keys(group)[0] for group, count in groups.items())
         read = sum(count * self._keys(group)[1] for group, count in groups.items())
-        key_bytes = (layer.latent_size or _pair_size(layer)) * self.element_bytes
+        key_bytes = (layer.latent_size or pair_size(layer)) * self.element_bytes
         return Cost(0 if layer.shares_cache else kept * key_bytes, flops, read * key_bytes)
 
     def _with_selection(self, layer: Layer, selection: Selection, placeholder: Pattern) -> Cost:
@@ -109,21 +109,28 @@ class _Counter:
         index_flops = 2 * selection.index_head_size * selection.index_heads * scored
         index_keys = selection.index_kv_heads * (length // stride) if selection.index_heads else 0
         index_bytes = index_keys * selection.index_head_size * self.element_bytes
-        token_bytes = (layer.latent_size or layer.kv_heads * _pair_size(layer)) * self.element_bytes
-        pair_size = _pair_size(layer)
-        if latent := layer.latent_size:
-            # Each query has its own keys, so its heads multiply with the latents themselves.
-            pair_size = latent + (layer.latent_value_size or latent)
+        token_bytes = (layer.latent_size or layer.kv_heads * pair_size(layer)) * self.element_bytes
+        # Each query has its own keys, so its heads multiply with the latents themselves.
+        numbers = latent_pair_size(layer) or pair_size(layer)
         return Cost(
             (0 if layer.shares_cache else length * token_bytes) + index_bytes,
-            2 * pair_size * layer.heads * pairs + index_flops,
+            2 * numbers * layer.heads * pairs + index_flops,
             min(length, selection.keys) * token_bytes + index_bytes,
         )
 
 
-def _pair_size(layer: Layer) -> int:
+def pair_size(layer: Layer) -> int:
     """The numbers in one key and its value. A pair multiplies and adds each of them once."""
     return layer.head_size + (layer.value_size or layer.head_size)
+
+
+def latent_pair_size(layer: Layer) -> int:
+    """Like `pair_size`, if the latent serves as both key and value. It is 0 with no latent."""
+    return (
+        layer.latent_size + (layer.latent_value_size or layer.latent_size)
+        if layer.latent_size
+        else 0
+    )
 
 
 def _allowed_pairs(pattern: Pattern) -> int:

@@ -42,6 +42,10 @@ class HopMap:
     def share_within(self, layers: int) -> float:
         return coverage(self.histogram, layers)
 
+    def pairs_beyond(self, layers: int) -> int:
+        """The dense pairs that need more layers than this, or have no path."""
+        return int(self.histogram.sum() - self.histogram[1 : layers + 1].sum())
+
 
 def _dense_pair_in(graph: Graph, query_node: int, key_node: int) -> tuple[int, int]:
     queries, keys = (graph.first[at] + np.arange(graph.tokens[at]) for at in (query_node, key_node))

@@ -147,6 +147,11 @@ def _fields(config: Config, at: int, layer_type: str) -> dict[str, Any]:
         ),
         "shares_cache": modes is not None and modes[at] == "reuse",
     }
+    if heads % fields["kv_heads"]:
+        raise PatternError(
+            f"{fields['kv_heads']} key heads do not divide the {heads} query heads. Most files give "
+            "them as num_key_value_heads and num_attention_heads."
+        )
     if settings.get("kv_lora_rank"):
         rope = settings.number("qk_rope_head_dim", least=0)
         fields["head_size"] = size("qk_nope_head_dim") + rope

@@ -75,8 +75,8 @@ MODEL_PRESETS = {
             8192,
             _layers(42, [window(4096), DENSE], heads=16, kv_heads=8, head_size=256),
         ),
-        "Windows and dense layers alternate. The window is half of the model's length, so it saves "
-        "only a quarter of the cache.",
+        "Windows and dense layers alternate. At the model's own length the window covers half of the "
+        "tokens, so it then saves only a quarter of the cache.",
         "google/gemma_pytorch",
     ),
     "gemma-3-27b": ModelPreset(
@@ -125,8 +125,8 @@ MODEL_PRESETS = {
     ),
     "deepseek-v3.2": ModelPreset(
         ModelPlan("DeepSeek V3.2", 163_840, _repeated(61, LayerPlan(_DEEPSEEK))),
-        "A small indexer chooses the keys of each query at run time. That saves operations and "
-        "reads, but no memory, because any key may be chosen later.",
+        "A small indexer chooses the keys of each query at run time. In long texts, that saves "
+        "operations and reads. It saves no memory, because any key may be chosen later.",
         "DeepseekV32Config in transformers and deepseek-ai/DeepSeek-V3.2-Exp",
     ),
     "modernbert-base": ModelPreset(

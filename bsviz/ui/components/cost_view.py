@@ -24,10 +24,7 @@ class _Counted(NamedTuple):
     stack: Stack
     layers: tuple[Layer, ...]
     by_length: tuple[ModelCost, ...]
-
-    @property
-    def name(self) -> str:
-        return (self.stack.model.name[-60:] or "Model") if self.stack.model else "Your stack"
+    name: str
 
     @property
     def cost(self) -> ModelCost:
@@ -36,7 +33,8 @@ class _Counted(NamedTuple):
 
 def _count(stack: Stack, layers: tuple[Layer, ...], element_bytes: int, slot: str) -> _Counted:
     by_length = page_jobs.result(cost_by_length, stack, layers, element_bytes, slot=slot)
-    return _Counted(stack, layers, by_length)
+    name = (stack.model.name[-60:] or "Model") if stack.model else "Your stack"
+    return _Counted(stack, layers, by_length, name)
 
 
 def _pin() -> None:
@@ -110,7 +108,10 @@ def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
     _metrics(own.cost)
     _notes(own, element_bytes)
     if other and other.model:
-        models.append(second := _count(other, other.model.layers, element_bytes, "other_cost"))
+        second = _count(other, other.model.layers, element_bytes, "other_cost")
+        if second.name == own.name:
+            second = second._replace(name=f"{second.name} (compared with)")
+        models.append(second)
         _table([row for each in models for row in summaries.total_rows(each.name, each.cost)])
         st.caption(widgets.plain(f"{second.name}: {summaries.sizes(second.layers)}."))
         _notes(second, element_bytes)
@@ -125,8 +126,9 @@ def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
     with by_length:
         curves = [(each.name, each.by_length) for each in models]
         widgets.plot(charts.length_curves(curves, measure, stack.seq_len), "length_curves")
-    _table(summaries.group_rows(groups, own.cost))
+    _table(summaries.group_rows(stack, layers, own.cost))
     st.caption(
-        "All figures are counted for one sequence, and are not timings. The percentages in the table "
-        "are shares of the whole model. Along the curves, windows and chunks keep their size."
+        "All figures are counted for attention alone, on one sequence, and are not timings. The "
+        "percentages in the table are shares of all layers. Along the curves, windows and chunks "
+        "keep their size."
     )

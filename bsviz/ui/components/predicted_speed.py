@@ -59,7 +59,9 @@ def _finding(kind: str, known: dict[tuple[str, float], Prediction]) -> str:
     if losses:
         sentences.append(f"**Dense attention is predicted to win** at {_places(kind, losses)}.")
     if ties:
-        sentences.append(f"The difference is within the model's error at {_places(kind, ties)}.")
+        sentences.append(
+            f"The difference is within the prediction's error at {_places(kind, ties)}."
+        )
     if len(losses + ties) < len(known):
         others = "the other points" if sentences else "every point shown"
         sentences.append(f"Sparse attention is predicted to win at {others}.")

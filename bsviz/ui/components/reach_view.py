@@ -17,7 +17,8 @@ COVERAGE, FIELD, PATH = VIEWS = ["Coverage", "Receptive field", "Shortest path"]
 _MOST_LISTED_HOPS = 16
 
 
-def metrics(hops: HopMap, diameter_title: str = "Diameter") -> None:
+def metrics(hops: HopMap, diameter_title: str = "Diameter", depth: int | None = None) -> None:
+    """`depth` is the number of layers, if they are those of a real model and do not repeat."""
     reach, (diameter, mean, unreachable) = hops.reach, st.columns(3)
     label = widgets.diameter_label(reach)
     diameter.metric(diameter_title, label, help=widgets.DIAMETER_HELP, border=True)
@@ -27,12 +28,13 @@ def metrics(hops: HopMap, diameter_title: str = "Diameter") -> None:
         help="The layers that a pair of different tokens needs on average, if it has a path.",
         border=True,
     )
-    unreachable.metric(
-        "Unreachable pairs",
-        "–" if reach.unreachable_pairs is None else wording.compact(reach.unreachable_pairs),
-        help="Pairs that dense attention joins, but no number of these layers does.",
-        border=True,
-    )
+    count = "–" if reach.unreachable_pairs is None else wording.compact(reach.unreachable_pairs)
+    title, layers = "Unreachable pairs", "no number of these layers does"
+    if depth and hops.most_hops > depth:
+        count = ("" if reach.hops_exact else "≥ ") + wording.compact(hops.pairs_beyond(depth))
+        title, layers = f"{title} in {wording.counted(depth, 'layer')}", "this model does not"
+    meaning = f"Pairs that dense attention joins, but {layers}."
+    unreachable.metric(title, count, help=meaning, border=True)
     with st.container():
         if not reach.hops_exact:
             st.info(
@@ -48,19 +50,21 @@ def _explained(gap: Gap) -> str:
     return f"**Token {gap.query:,} can never know token {gap.key:,}.** {gap}"
 
 
-def show(view: str, source: Pattern | Stack, hops: HopMap) -> None:
+def show(view: str, source: Pattern | Stack, hops: HopMap, depth: int | None = None) -> None:
+    """See `metrics` for `depth`."""
     if view == COVERAGE:
-        _coverage(source, hops)
+        _coverage(source, hops, depth)
     elif view == FIELD:
         _field(source)
     else:
         _path(source, hops)
 
 
-def _coverage(source: Pattern | Stack, hops: HopMap) -> None:
+def _coverage(source: Pattern | Stack, hops: HopMap, depth: int | None) -> None:
     layers, exact = max(1, hops.most_hops), hops.reach.hops_exact
     if layers > 1:
-        layers = st.slider("Layers", 1, layers, layers, help="Grey out the pairs that need more.")
+        first = min(layers, depth or layers)
+        layers = st.slider("Layers", 1, layers, first, help="Grey out the pairs that need more.")
     st.markdown(
         f"After **{wording.counted(layers, 'layer')}**, {'' if exact else 'up to '}"
         f"**{wording.percent(hops.share_within(layers))}** of the pairs that dense attention allows "

@@ -83,5 +83,5 @@ def measured_roofline(dots: dict[str, roofline.Dot], dtype: str, device: str, no
 def recorded_roofline(dots: dict[str, roofline.Dot], card: str, note: str) -> None:
     recorded = cards.load(card).measurements
     device = widgets.plain(recorded.stamp.device)
-    origin = f"The ceilings were **recorded** on an {device}, in bfloat16."
+    origin = f"The ceilings were **recorded** on an {device}, in bfloat16. They vary between runs."
     _roofline(dots, recorded.ceilings, False, f"{origin} {note}")

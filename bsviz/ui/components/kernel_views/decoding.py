@@ -96,7 +96,7 @@ def _counts(step: DecodingStep) -> None:
         st.caption(
             "In prefill, a key that has been read serves a whole tile of queries. Here it serves one "
             "token, so a large step's time follows the **bytes**. A small step takes mostly the fixed "
-            "time of starting a kernel, and stays far from the ideal. "
+            "time of starting a call, and stays far from the ideal. "
             + (
                 "This back end gathers whole tiles."
                 if step.workload.backend == "torch"
