@@ -67,6 +67,13 @@ def explain_problems(problems: list[ErrorDetails], *models: type[BaseModel]) -> 
     return " ".join(text if text[-1] in "?)" else text + "." for text in sentences)
 
 
+def first_problem(error: ValidationError) -> str:
+    """The field and pydantic's own words, for files that bsviz writes and people seldom edit."""
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"]))
+    return f"{field}: {first['msg']}" if field else first["msg"]
+
+
 def is_side_effect(problem: ErrorDetails) -> bool:
     """pydantic drops a list's faulty entries, and then also finds the list too short."""
     if problem["type"] != "too_short" or not isinstance(problem["input"], Sized):

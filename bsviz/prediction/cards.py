@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bsviz.errors import PatternError
 from bsviz.formats.writing import write_atomically
+from bsviz.pattern.messages import first_problem
 from bsviz.prediction.records import Calibration
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.json"))}
@@ -43,10 +44,7 @@ def load(card: str) -> Calibration:
     except OSError as error:
         raise PatternError(f"{path}: cannot be read ({error.strerror}).") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        field = ".".join(map(str, first["loc"]))
-        cause = f"{field}: {first['msg']}" if field else first["msg"]
-        raise PatternError(f"{path} is not a calibration ({cause}).") from None
+        raise PatternError(f"{path} is not a calibration ({first_problem(error)}).") from None
 
 
 def write(path: Path, calibration: Calibration) -> None:

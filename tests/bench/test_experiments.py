@@ -138,6 +138,8 @@ def test_a_recording_gains_parts_and_no_other_file_is_overwritten(tmp_path, monk
     path.write_text('{"seq_len": 8}')
     assert main([*arguments, "--sweep", "length"]) == 2
     assert path.read_text() == '{"seq_len": 8}'
+    with pytest.raises(bsviz.PatternError, match=r"is not a recording \(seq_len: "):
+        recording.read(path)
 
 
 @pytest.mark.parametrize("flags", [["--suite"], ["--loops"], ["--sweep", "density"]])

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from bsviz.bench.suite.records import Recording
 from bsviz.errors import PatternError
 from bsviz.formats.writing import write_atomically
+from bsviz.pattern.messages import first_problem
 
 SHIPPED_PATH = Path(__file__).with_name("recording.json")
 _adapter = TypeAdapter(Recording)
@@ -19,7 +20,7 @@ def read(path: Path) -> Recording:
     except OSError as error:
         raise PatternError(f"{path}: cannot be read ({error.strerror}).") from None
     except ValidationError as error:
-        cause = error.errors()[0]["msg"]
+        cause = first_problem(error)
         raise PatternError(f"{path} is not a recording ({cause}); name a new file.") from None
 
 
