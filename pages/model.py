@@ -171,7 +171,7 @@ def _peak(found: Writing, step: int) -> str:
     if sparse.max() == sparse[-1]:
         return ""
     return (
-        f" But its peak was {wording.byte_size(int(sparse.max()))}, which is "
+        f" But its peak was at least {wording.byte_size(int(sparse.max()))}, which is "
         f"**{wording.percent(sparse.max() / dense.max())}** of the dense peak. The run knows all "
         "later queries up to the pattern's end, so a longer text can need keys that it has dropped."
     )

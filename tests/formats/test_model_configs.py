@@ -231,6 +231,7 @@ def test_what_cannot_be_counted_is_refused_by_name(config, words):
         ("deepseek_v32", "index_topk 2048"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:No fixed pattern")
 def test_a_default_that_makes_attention_sparse_is_stated(tmp_path, family, default):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
     with pytest.warns(UserWarning, match=f"defaults are used: .*{default}"):

@@ -11,16 +11,17 @@ import compile_for
 
 # The largest tiles of each kind: dtype, head size, block size.
 CASES = ["bfloat16:128:128", "float16:64:64", "bfloat16:256:128", "float32:256:64"]
-# Compiling is slow, so the usual run has one card for each kind of matrix instruction.
+# Compiling is slow, so the usual run has few shapes, and no A100, which compiles like the RTX.
 CASES_BY_CARD = {
     "T4": ["float32:256:64"],
     "RTX": ["bfloat16:128:128"],
     "H100": [*CASES[:-1], "float16:64:128"],
     "B200": ["bfloat16:256:128"],
+    "RTX50": ["float16:128:64"],
 }
 LIST_CASES = [("RTX", "bfloat16:128:128")]
 if os.environ.get("BSVIZ_ALL_KERNELS"):
-    CASES_BY_CARD |= {"T4": CASES, "A100": CASES[:-1], "RTX": CASES, "RTX50": ["float16:128:64"]}
+    CASES_BY_CARD |= {"T4": CASES, "A100": CASES[:-1], "RTX": CASES}
     LIST_CASES += [("T4", "float32:128:64"), ("H100", "bfloat16:256:128")]
 PASSES = ["attend", "query_grad", "key_grad"]
 HOPPER_KERNELS = {

@@ -89,12 +89,11 @@ def test_a_model_writes_dense_beside_sparse():
 
 
 def test_a_cache_that_has_been_larger_shows_its_peak():
-    app = open_app("model", bsviz.preset("logsparse", 256, 8))
+    app = open_app("model", make(32, 4, {"type": "dense"}, causal=True, documents=[12] + [4] * 5))
     control(app, "model_task").set_value("Write text").run()
-    control(app, "new_tokens").set_value(32).run()
     text = page_text(checked(app.button(key="read").click().run()))
-    # Each of the first 128 keys is attended again 128 tokens later. Dense ends with 255 keys.
-    assert "its peak was 4.5 MiB, which is **50.2%**" in text
+    # The last step within the first document ends with 10 keys of 36 KiB. Dense ends with 31.
+    assert "its peak was at least 360.0 KiB, which is **32.3%**" in text
 
 
 def test_the_model_page_warns_of_a_document_with_no_sink_before_and_after_a_run():
