@@ -21,7 +21,7 @@ from bsviz.ui.state import button_jobs, derived, page_jobs, settings, workspace
 def _notes(found: Comparison) -> None:
     methods = [each for each in found.outcomes if each is not found.yours]
     dense = [charts.method_label(each) for each in methods if each.is_dense]
-    tokens = found.outcomes[0].in_text_order.seq_len
+    tokens = found.budget.seq_len
     if found.crop:
         st.info(str(found.crop), icon=":material/content_cut:")
     if found.yours is None:
@@ -132,11 +132,11 @@ def _cost(cost: ChoiceCost, scored: Budget) -> None:
     )
 
 
-def show_cost(pattern: Pattern, compared: Comparison, per_row: int, causal: bool) -> None:
+def show_cost(pattern: Pattern, per_row: int, scored: Budget) -> None:
     """The times are for the pattern's own length, since the shortened one would be all overhead."""
     st.subheader("What does choosing cost?", anchor=False)
     words, result = st.columns([2, 3], gap="large")
-    budget = Budget(pattern.seq_len, pattern.block_size, causal, per_row)
+    budget = Budget(pattern.seq_len, pattern.block_size, scored.causal, per_row)
     run = button_jobs.run("choice_cost", torch_jobs.measure_choice_cost, budget)
     with words:
         st.markdown(
@@ -148,8 +148,7 @@ def show_cost(pattern: Pattern, compared: Comparison, per_row: int, causal: bool
             run.start()
     with result:
         if found := run.latest():
-            small = compared.outcomes[0].in_text_order
-            _cost(found.result, Budget(small.seq_len, small.block_size, causal, compared.per_row))
+            _cost(found.result, scored)
             if found.result.budget.seq_len < found.source.seq_len:
                 st.caption(
                     f"The pattern has {found.source.seq_len:,} tokens, but dense attention of that "
@@ -182,7 +181,7 @@ if source != MODEL:
         small_pattern.caption(pattern, small)
     compared = page_jobs.result(adaptive.on_clusters, small, per_row, seed, source == PASSAGES)
     show_result(compared)
-    show_cost(pattern, compared, per_row, pattern.causal)
+    show_cost(pattern, per_row, compared.budget)
     st.stop()
 
 queue = model_inputs.queue()
@@ -203,7 +202,7 @@ with length_note:
     model_inputs.length_caption(pattern, small, crop)
 if found:
     show_result(found.result)
-    show_cost(pattern, found.result, per_row, causal=True)
+    show_cost(pattern, per_row, found.result.budget)
 else:
     st.info(
         "Press **Run** to take Q and K from that head as the model reads the text. The first run "

@@ -203,8 +203,8 @@ def show_writing(found: Writing) -> None:
     share = wording.percent(sparse_bytes / dense_bytes) if sparse_bytes < dense_bytes else None
     st.markdown(
         "A decoder keeps the key and value of each token that it has read. The sparse run drops a key "
-        "once no later query can attend it, and uses that room for new keys. At this token its cache "
-        "is "
+        "once no later query can attend it, and uses that room for new keys. "
+        "At this token its cache is "
         + (f"**{share}** of the dense one." if share else "no smaller than the dense one.")
         + _peak(found, step)
     )

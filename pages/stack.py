@@ -245,9 +245,9 @@ def show_reach(stack: Stack) -> int | None:
         )
         return None
     hops = derived.hops(stack, "stack_hops")
-    depth = len(stack.layers) if stack.model else None
+    depth = len(stack.layers) if stack.model and len(stack.layers) < hops.most_hops else None
     reach_view.metrics(hops, "Layers for full reach", depth)
-    if depth and hops.most_hops > depth:
+    if depth:
         st.warning(
             f"The model has only {wording.counted(depth, 'layer')}. They join "
             f"{'' if hops.reach.hops_exact else 'up to '}{wording.percent(hops.share_within(depth))} "

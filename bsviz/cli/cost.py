@@ -113,7 +113,8 @@ def _print(models: list[_Counted], dtype: str) -> None:
     _print_rows([row for each in models for row in summaries.total_rows(each.name, each.cost)])
     for each in models:
         print(f"{output.printable(each.name)}: {summaries.sizes(each.layers)}")
-        _print_rows(summaries.group_rows(each.stack, each.layers, each.cost))
+        groups = summaries.layer_groups(each.stack, each.layers)
+        _print_rows(summaries.group_rows(groups, each.layers, each.cost))
         lines = [
             f"Layers to full reach: {'never' if depth is None else format(depth, ',')}"
             for depth in _full_reach(each.stack).values()

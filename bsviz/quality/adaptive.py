@@ -47,6 +47,12 @@ class Comparison:
     crop: Crop | None = None
 
     @property
+    def budget(self) -> Budget:
+        """The size and the blocks per row at which the methods were compared."""
+        top_k = self.outcomes[0].selection.pattern
+        return Budget(top_k.seq_len, top_k.block_size, top_k.causal, self.per_row)
+
+    @property
     def yours(self) -> Outcome | None:
         """None if the visitor's pattern is bidirectional, and Q and K come from a causal model."""
         return next((each for each in self.outcomes if each.name == YOURS), None)

@@ -183,7 +183,7 @@ def test_flex_is_not_reported_if_its_tuning_is_cut_short(monkeypatch):
 
 def test_flex_is_tuned_at_every_point_of_a_sweep(monkeypatch):
     class FakeWorkers:
-        """TMA and one shortcut pay only on the short input."""
+        """TMA and prescaling make the short input faster, and the long one slower."""
 
         start = staticmethod(list)
 

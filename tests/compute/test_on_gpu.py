@@ -161,15 +161,17 @@ def test_tiles_that_are_chosen_by_the_pairs(block_size, radius, side, path):
     assert result.execution.tile[0] == (side if path == "hopper" else block_size)
 
 
-def assert_as_accurate_as_masked_sdpa(tensors, pattern):
+def assert_as_accurate_as_masked_sdpa(tensors, pattern, leave_out=()):
     mask, output_grad = torch.from_numpy(pattern.token_mask()).cuda(), tensors[2].flip(2)
     ours = with_gradients(lambda *x: bsviz.attention(*x, pattern), tensors, output_grad)
     stock = with_gradients(lambda *x: scaled_dot_product_attention(*x, mask), tensors, output_grad)
     exact = with_gradients(
         lambda *x: reference_attention(*x, mask), [x.double() for x in tensors], output_grad
     )
-    for mine, theirs, right in zip(ours, stock, exact, strict=True):
-        assert (mine - right).norm() < 2 * (theirs - right).norm()
+    names = "output", "dq", "dk", "dv"
+    for name, mine, theirs, right in zip(names, ours, stock, exact, strict=True):
+        if name not in leave_out:
+            assert (mine - right).norm() < 2 * (theirs - right).norm(), name
 
 
 @pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
@@ -184,11 +186,10 @@ def test_large_scores_are_as_accurate_as_masked_sdpa(block_size, size, factor, d
 @pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)
 @pytest.mark.parametrize("rise", [9, 13, 23])
 def test_a_head_that_attends_one_late_key(block_size, size, rise):
-    # dQ and dK are nearly 0 here, so only the output is compared.
     tensors = late_key_inputs(rise, size, torch.bfloat16, "cuda")
-    right = scaled_dot_product_attention(*(each.double() for each in tensors))
-    ours = bsviz.attention(*tensors, make(1024, block_size, {"type": "dense"}))
-    assert (ours - right).norm() < 2 * (scaled_dot_product_attention(*tensors) - right).norm()
+    pattern = make(1024, block_size, {"type": "dense"})
+    # dQ and dK are nearly 0 here, so their errors are only rounding noise.
+    assert_as_accurate_as_masked_sdpa(tensors, pattern, leave_out=("dq", "dk"))
 
 
 @pytest.mark.parametrize(("block_size", "size"), BLOCK_AND_HEAD_SIZES)

@@ -35,4 +35,5 @@ def test_a_late_key_that_outweighs_a_sink_adds_little_error(dtype):
         return max(relative_error(*case, largest_sum) / relative_error(*case, 0) for case in cases)
 
     assert worst_ratio(LARGEST_SUM.value) < 1.6
-    assert worst_ratio(2**16 - 2**10) > 2, "these inputs must expose a limit that is too high"
+    near_float16_max = 2**16 - 2**10
+    assert worst_ratio(near_float16_max) > 2, "these inputs must expose a limit that is too high"

@@ -110,11 +110,9 @@ class _Counter:
         index_keys = selection.index_kv_heads * (length // stride) if selection.index_heads else 0
         index_bytes = index_keys * selection.index_head_size * self.element_bytes
         token_bytes = (layer.latent_size or layer.kv_heads * pair_size(layer)) * self.element_bytes
-        # Each query has its own keys, so its heads multiply with the latents themselves.
-        numbers = latent_pair_size(layer) or pair_size(layer)
         return Cost(
             (0 if layer.shares_cache else length * token_bytes) + index_bytes,
-            2 * numbers * layer.heads * pairs + index_flops,
+            2 * chosen_pair_size(layer) * layer.heads * pairs + index_flops,
             min(length, selection.keys) * token_bytes + index_bytes,
         )
 
@@ -124,13 +122,12 @@ def pair_size(layer: Layer) -> int:
     return layer.head_size + (layer.value_size or layer.head_size)
 
 
-def latent_pair_size(layer: Layer) -> int:
-    """Like `pair_size`, if the latent serves as both key and value. It is 0 with no latent."""
-    return (
-        layer.latent_size + (layer.latent_value_size or layer.latent_size)
-        if layer.latent_size
-        else 0
-    )
+def chosen_pair_size(layer: Layer) -> int:
+    """Like `pair_size`, for keys that are chosen at run time."""
+    if latent := layer.latent_size:
+        # Each query has its own keys, so its heads multiply with the latents themselves.
+        return latent + (layer.latent_value_size or latent)
+    return pair_size(layer)
 
 
 def _allowed_pairs(pattern: Pattern) -> int:

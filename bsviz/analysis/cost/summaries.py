@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bsviz import wording
-from bsviz.analysis.cost.model_cost import Cost, ModelCost, latent_pair_size, pair_size, total
+from bsviz.analysis.cost.model_cost import Cost, ModelCost, chosen_pair_size, pair_size, total
 from bsviz.pattern import Stack
 from bsviz.pattern.model import Layer, Model
 from bsviz.pattern.presets.naming import layer_name
@@ -92,10 +92,12 @@ def sizes(layers: Sequence[Layer]) -> str:
     )
 
 
-def group_rows(stack: Stack, layers: Sequence[Layer], cost: ModelCost) -> list[dict[str, str]]:
+def group_rows(
+    groups: dict[str, list[int]], layers: Sequence[Layer], cost: ModelCost
+) -> list[dict[str, str]]:
     """Each group's cost, with its share of the model's."""
     rows, whole = [], cost.total
-    for name, numbers in layer_groups(stack, layers).items():
+    for name, numbers in groups.items():
         part = total(cost.layers[at] for at in numbers)
         is_counted = layers[numbers[0]].kind != "linear"
         figures = {
@@ -143,7 +145,7 @@ def notes(model: Model, seq_len: int, element_bytes: int) -> list[str]:
     if chooser := next((each for each in layers if each.selection and each.latent_size), None):
         found.append(
             "With chosen keys, the heads multiply with the latent vectors themselves. That takes "
-            f"{2 * latent_pair_size(chooser):,} operations for each pair and head, where the dense "
+            f"{2 * chosen_pair_size(chooser):,} operations for each pair and head, where the dense "
             f"model takes {2 * pair_size(chooser):,}. So a short text can cost more than with dense "
             "attention."
         )

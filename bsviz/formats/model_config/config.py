@@ -14,9 +14,17 @@ from bsviz.pattern.messages import shown
 from bsviz.pattern.rule import as_integer
 
 _MAIN_SIZES = (
-    *("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim", "hidden_size"),
-    *("sliding_window", "window_size", "local_attention", "attention_chunk_size"),
-    *("kv_lora_rank", "index_topk"),
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "head_dim",
+    "hidden_size",
+    "sliding_window",
+    "window_size",
+    "local_attention",
+    "attention_chunk_size",
+    "kv_lora_rank",
+    "index_topk",
 )
 # These say nothing of attention, and a config class could fail on them.
 _UNUSED_KEYS = {"auto_map", "dtype", "torch_dtype", "num_labels", "id2label", "label2id"}

@@ -110,7 +110,7 @@ def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
     if other and other.model:
         second = _count(other, other.model.layers, element_bytes, "other_cost")
         if second.name == own.name:
-            second = second._replace(name=f"{second.name} (compared with)")
+            second = second._replace(name=f"{second.name} (second model)")
         models.append(second)
         _table([row for each in models for row in summaries.total_rows(each.name, each.cost)])
         st.caption(widgets.plain(f"{second.name}: {summaries.sizes(second.layers)}."))
@@ -126,7 +126,7 @@ def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
     with by_length:
         curves = [(each.name, each.by_length) for each in models]
         widgets.plot(charts.length_curves(curves, measure, stack.seq_len), "length_curves")
-    _table(summaries.group_rows(stack, layers, own.cost))
+    _table(summaries.group_rows(groups, layers, own.cost))
     st.caption(
         "All figures are counted for attention alone, on one sequence, and are not timings. The "
         "percentages in the table are shares of all layers. Along the curves, windows and chunks "

@@ -18,7 +18,7 @@ _MOST_LISTED_HOPS = 16
 
 
 def metrics(hops: HopMap, diameter_title: str = "Diameter", depth: int | None = None) -> None:
-    """`depth` is the number of layers, if they are those of a real model and do not repeat."""
+    """`depth` is a real model's number of layers. Give it only if some path needs more."""
     reach, (diameter, mean, unreachable) = hops.reach, st.columns(3)
     label = widgets.diameter_label(reach)
     diameter.metric(diameter_title, label, help=widgets.DIAMETER_HELP, border=True)
@@ -30,7 +30,7 @@ def metrics(hops: HopMap, diameter_title: str = "Diameter", depth: int | None = 
     )
     count = "–" if reach.unreachable_pairs is None else wording.compact(reach.unreachable_pairs)
     title, layers = "Unreachable pairs", "no number of these layers does"
-    if depth and hops.most_hops > depth:
+    if depth:
         count = ("" if reach.hops_exact else "≥ ") + wording.compact(hops.pairs_beyond(depth))
         title, layers = f"{title} in {wording.counted(depth, 'layer')}", "this model does not"
     meaning = f"Pairs that dense attention joins, but {layers}."
@@ -63,8 +63,8 @@ def show(view: str, source: Pattern | Stack, hops: HopMap, depth: int | None = N
 def _coverage(source: Pattern | Stack, hops: HopMap, depth: int | None) -> None:
     layers, exact = max(1, hops.most_hops), hops.reach.hops_exact
     if layers > 1:
-        first = min(layers, depth or layers)
-        layers = st.slider("Layers", 1, layers, first, help="Grey out the pairs that need more.")
+        meaning = "Grey out the pairs that need more."
+        layers = st.slider("Layers", 1, layers, depth or layers, help=meaning)
     st.markdown(
         f"After **{wording.counted(layers, 'layer')}**, {'' if exact else 'up to '}"
         f"**{wording.percent(hops.share_within(layers))}** of the pairs that dense attention allows "
