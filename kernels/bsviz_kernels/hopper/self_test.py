@@ -22,6 +22,8 @@ from bsviz_kernels.tuning import Card, Configs
 _TILE_ROWS = _HEADS = 4
 _SOFTCAP = 2.0
 _MAX_RELATIVE_ERROR = 0.02
+# With this factor, some weights overflow unless the optimistic softmax makes its second attempt.
+_LARGE_KEY_FACTOR = 64
 # With one multiprocessor, each program runs several tasks and its rings wrap around.
 _TINY_CARD = Card(capability=90, shared_bytes=0, multiprocessors=1)
 
@@ -96,6 +98,8 @@ def _largest_error(
         return torch.from_numpy(values).to(query.device)
 
     *inputs, output_grad = (random(tiles.seq_len, sizes[n]).to(query.dtype) for n in (0, 0, 1, 1))
+    if "forward" in names:
+        inputs[1][:, 0, -LARGEST_TILE] *= _LARGE_KEY_FACTOR
     scale, is_capped = sizes[0] ** -0.5, given.tanh_scale is not None
     options = Options(
         log2_scale=(_SOFTCAP if is_capped else scale) * LOG2_E,
@@ -110,4 +114,10 @@ def _largest_error(
         tensors = *inputs, output.to(query.dtype), lse.float(), output_grad
         found = passes.backward(prepared, options, *tensors)
         pairs = zip(found[:3], grads, strict=True)
-    return float(torch.stack([(a - b).norm() / b.norm() for a, b in pairs]).max())
+    return float(torch.stack([_errors_by_head(*pair) for pair in pairs]).max())
+
+
+def _errors_by_head(found: Tensor, right: Tensor) -> Tensor:
+    """Each head is compared alone, so that large values in one cannot hide an error in another."""
+    errors: Tensor = (found - right).flatten(2).norm(dim=2) / right.flatten(2).norm(dim=2)
+    return errors
