@@ -181,21 +181,42 @@ def test_flex_is_not_reported_if_its_tuning_is_cut_short(monkeypatch):
     assert "cut short" in found
 
 
+class FakeWorkers:
+    """Each job takes `ms(length, uses TMA, prescales)`."""
+
+    start = staticmethod(list)
+
+    def __init__(self, ms):
+        self.ms = ms
+
+    def results(self, jobs, report):
+        return [Timing("", *[self.time_of(job)] * 4, 0) for job in jobs]
+
+    def time_of(self, job):
+        options = job.options
+        return self.ms(job.pattern.seq_len, options["fwd_USE_TMA"], "fwd_PRESCALE_QK" in options)
+
+
+@pytest.mark.parametrize("block_size", [16, 32, 64, 128])
+@pytest.mark.parametrize("head_size", [64, 256])
+@pytest.mark.parametrize("best_tma", [False, True])
+def test_flex_tuning_finds_tiles_that_win_only_with_a_shortcut(block_size, head_size, best_tma):
+    def ms(length, tma, prescales):
+        if tma == best_tma:
+            return 8 if prescales else 11
+        return 10
+
+    job = make(256, block_size), replace(SMALL, head_size=head_size)
+    (found,) = flex_tuning.flex_timings([job], FakeWorkers(ms), silent)
+    assert found.median_ms == 8
+
+
 def test_flex_is_tuned_at_every_point_of_a_sweep(monkeypatch):
-    class FakeWorkers:
-        """TMA and prescaling make the short input faster, and the long one slower."""
-
-        start = staticmethod(list)
-
-        def results(self, jobs, report):
-            return [Timing("", *[self.ms(job)] * 4, 0) for job in jobs]
-
-        def ms(self, job):
-            used = sum(bool(job.options.get(name)) for name in ("fwd_USE_TMA", "fwd_PRESCALE_QK"))
-            return 10 - used if job.pattern.seq_len == 64 else 20 + used
+    def ms(length, tma, prescales):
+        return 10 - tma - prescales if length == 64 else 20 + tma + prescales
 
     monkeypatch.setattr(cases, "LENGTHS", (64, 128))
-    monkeypatch.setattr(measuring, "workers_for", lambda jobs: nullcontext(FakeWorkers()))
+    monkeypatch.setattr(measuring, "workers_for", lambda jobs: nullcontext(FakeWorkers(ms)))
     sweep = experiments.run_sweep(make(128, 64, window(0)), "length", SMALL, flex=True)
     assert [each.median(FLEX) for each in sweep.points] == [8, 20]
     assert not any("tuned only" in gap for gap in tables.sweep_gaps(sweep))

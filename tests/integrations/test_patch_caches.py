@@ -20,7 +20,7 @@ from decoders import (
     tiny_eager,
     tiny_of_any_family,
 )
-from patched import assert_close, masked_by, positions_of
+from patched import GREEDY, assert_close, masked_by, positions_of
 from specs import make, window
 
 INDEX = torch.arange(48)
@@ -32,7 +32,6 @@ PADDINGS = {
     "right of the prompt": torch.stack([INDEX >= 0, (INDEX < 4) | (INDEX > 6)])[:, :LENGTH],
 }
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-GREEDY = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
 
 
 def new_cache(kind, model, patch):

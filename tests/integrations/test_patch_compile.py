@@ -7,7 +7,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import bsviz
 from decoders import BY_HEAD, LOCAL, SINKS, tiny, tiny_eager
-from patched import assert_close, outputs_and_gradients
+from patched import GREEDY, assert_close, outputs_and_gradients
 
 INDEX = torch.arange(48)
 EVERY = torch.ones(2, 48, dtype=torch.bool)
@@ -66,6 +66,22 @@ def test_decoding_with_a_static_cache_compiles_once(has_4d_mask):
             found.append(compiled(tokens[:, at, None].clone(), mask, cache=cache).logits)
         assert_close(torch.cat(found, 1), model(tokens).logits[:, 40:])
     assert counter.frame_count == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("pattern", "padding"), [(LOCAL, 0), (SINKS, 5)])
+def test_generate_gives_the_same_logits_from_cuda_graphs(pattern, padding):
+    model, tokens = tiny(device="cuda")
+    is_real = (torch.tensor([[0], [padding]]) <= INDEX[:20]).to(tokens.device)
+    options = {"attention_mask": is_real, "min_new_tokens": 12, "max_new_tokens": 12} | GREEDY
+    compiling = {
+        "cache_implementation": "static",
+        "compile_config": transformers.CompileConfig(fullgraph=True, mode="reduce-overhead"),
+    }
+    with bsviz.patch_model(model, pattern):
+        expected = model.generate(tokens[:, :20], **options).logits
+        for _ in range(2):
+            assert_close(model.generate(tokens[:, :20], **options, **compiling).logits, expected)
 
 
 @torch.no_grad()

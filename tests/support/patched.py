@@ -7,6 +7,7 @@ import torch
 
 from bsviz.pattern.stack import as_stack
 
+GREEDY = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
 assert_close = partial(torch.testing.assert_close, atol=2e-4, rtol=2e-4)
 
 

@@ -3,7 +3,7 @@
 Worker processes compile the candidates in parallel. The candidates are then timed one at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,8 +24,8 @@ _FORWARD = {
     32: "32 32 2 3 0, 32 32 1 2 0, 32 32 1 3 0, 32 32 1 4 0, 32 32 1 3 1, 32 32 4 3 0",
     16: "16 16 1 3 0, 16 16 1 2 0, 16 16 1 3 1, 16 16 2 3 0",
 }
-# These options are tried with the best tiles. They make assumptions that are false for some
-# patterns. That is safe, because a candidate with a wrong result is not timed.
+# These options make assumptions that are false for some patterns. That is safe, because a
+# candidate with a wrong result is not timed.
 _SHORTCUTS = ("fwd_ROWS_GUARANTEED_SAFE", "fwd_PRESCALE_QK", "fwd_BLOCKS_ARE_CONTIGUOUS")
 # "Inner tile, outer tile, warps, stages, TMA".
 _BACKWARD = {
@@ -60,10 +60,21 @@ def _forward_options(pattern: Pattern, workload: Workload) -> list[Options]:
     return [forward_tiles(*each) for each in settings]
 
 
-def _shortcut_options(best: Options) -> list[Options]:
+def _best(results: Iterable[Result]) -> Result:
+    return min(results, key=lambda each: rank(each.timing))
+
+
+def _shortcut_options(tiles: list[Result]) -> list[Options]:
+    """Adds the shortcuts to the best tiles with TMA, and to the best without it.
+
+    The slower of the two can become the faster with shortcuts.
+    """
     safe, prescaled, contiguous = _SHORTCUTS
     choices = [safe], [prescaled], [safe, prescaled], [safe, contiguous], _SHORTCUTS
-    return [best | dict.fromkeys(names, True) for names in choices]
+    bests = (
+        _best(each for each in tiles if each.options["fwd_USE_TMA"] == tma) for tma in (False, True)
+    )
+    return [best.options | dict.fromkeys(names, True) for best in bests for names in choices]
 
 
 def _backward_options(pattern: Pattern, workload: Workload) -> list[Options]:
@@ -83,7 +94,7 @@ def flex_timings(
 
     Every job is tuned, because the best options at one length can be 16% slower at another.
     """
-    found: dict[tuple[Pattern, Workload], Result] = {}
+    tried: dict[tuple[Pattern, Workload], list[Result]] = {}
 
     def tune(
         groups: dict[tuple[Pattern, Workload], list[Options]], start: float, end: float
@@ -92,20 +103,18 @@ def flex_timings(
         started = workers.start(FlexJob(*job, options) for job, options in candidates)
         timings = workers.results(started, within(report, start, end))
         for (job, options), timing in zip(candidates, timings, strict=True):
-            result = Result(timing, options)
-            found[job] = min(found.get(job, result), result, key=lambda each: rank(each.timing))
+            tried.setdefault(job, []).append(Result(timing, options))
 
     def forward(job: tuple[Pattern, Workload]) -> tuple[Pattern, Workload]:
         return job[0], replace(job[1], backward=False)
 
-    tune({forward(job): _forward_options(*job) for job in jobs}, 0, 0.35)
-    tune({job: _shortcut_options(best.options) for job, best in found.items()}, 0.35, 0.6)
+    tune({forward(job): _forward_options(*job) for job in jobs}, 0, 0.3)
+    tune({job: _shortcut_options(tiles) for job, tiles in tried.items()}, 0.3, 0.65)
     both = {
-        job: [found[forward(job)].options | more for more in _backward_options(*job)]
+        job: [_best(tried[forward(job)]).options | more for more in _backward_options(*job)]
         for job in jobs
         if job[1].backward
     }
-    tune(both, 0.6, 1)
-    return [
-        CUT_SHORT if found[forward(job)].timing == CUT_SHORT else found[job].timing for job in jobs
-    ]
+    tune(both, 0.65, 1)
+    found = {job: _best(results).timing for job, results in tried.items()}
+    return [CUT_SHORT if found[forward(job)] == CUT_SHORT else found[job] for job in jobs]
