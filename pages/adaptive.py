@@ -60,10 +60,11 @@ def _scores(found: Comparison) -> None:
         "*Operator change* is how far the output moves, relative to its size; less is better."
     )
     st.caption(
-        "*Top-k* scores each block by its mean query and mean key, and keeps a row's best. Under "
-        "causality only the block's first query scores, so that no later token helps to choose. *LSH* "
-        "(locality-sensitive hashing) groups tokens by the nearest of some random directions, and "
-        "*k-means* by the nearest of some fitted centres; both then sort the tokens by group."
+        "*Top-k* scores each block by its mean query and mean key, and keeps each row's best "
+        "blocks. Under causality only the block's first query scores, so that no later token helps "
+        "to choose. *LSH* (locality-sensitive hashing) groups tokens by the nearest of some random "
+        "directions, and *k-means* by the nearest of some fitted centres; both then sort the "
+        "tokens by group."
     )
 
 
@@ -91,10 +92,9 @@ def _one(chosen: Outcome) -> None:
             "Download this pattern", "save_adaptive", lambda: downloads.spec_file(pattern)
         )
         st.caption(
-            "These are analogues. MoBA chooses for each query token; here a query block chooses "
-            "as one. The Reformer and the "
-            "Routing Transformer are trained for their grouping; here it is done afterwards, on "
-            "the whole text."
+            "The methods here are simpler than the published ones. MoBA chooses for each query "
+            "token; here a query block chooses as one. The Reformer and the Routing Transformer "
+            "are trained for their grouping; here it is done afterwards, on the whole text."
         )
 
 
@@ -160,8 +160,8 @@ PASSAGES, SHUFFLED, MODEL = SOURCES = ["Topics in passages", "Topics shuffled", 
 pattern = workspace.pattern()
 widgets.heading(
     "Adaptive",
-    "A fixed pattern guesses where attention will fall. These look at the queries and keys, Q and K, "
-    "first.",
+    "A fixed pattern guesses where attention will fall. An adaptive pattern first looks at the "
+    "queries and keys, Q and K.",
 )
 with st.container(horizontal=True, vertical_alignment="bottom"):
     source = settings.select(

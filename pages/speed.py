@@ -41,6 +41,11 @@ def _origin(result: Breakdown | Sweep, point: Point, recorded: bool) -> None:
             "A recording" if _is_for_current_pattern(result) else "A recording, not your pattern"
         )
         st.info(f"**{title}.** It is for {what}.  \n{where}", icon=":material/album:")
+        if recording.shipped().is_older_than_suite(result):
+            st.caption(
+                "This recording may be of an earlier version of the kernel. The installed version "
+                "can choose other tiles, so its times and the prediction can differ from these."
+            )
     else:
         st.success(f"**Measured here** for {what}.  \n{where}", icon=":material/timer:")
 
@@ -129,7 +134,8 @@ def _sweep(sweep: Sweep) -> None:
         st.caption(widgets.plain(gap))
     st.caption(
         "The dense time is that of PyTorch's fastest dense kernel. FlexAttention is PyTorch's own "
-        "block-sparse kernel."
+        "block-sparse kernel. *Over dense* and *Over Flex* are their times divided by bsviz's time, "
+        "and ± shows how much repeated timings vary."
     )
     st.table(tables.sweep_rows(sweep), hide_index=True)
 

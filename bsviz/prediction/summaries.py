@@ -16,7 +16,8 @@ _LACKS_VARLEN = (
 )
 _WITHIN_ERROR = "The sparse and the dense time differ by less than the prediction's error."
 _DEVICE_TIME = (
-    "A call also takes time in Python, which is not included and can exceed a short kernel's."
+    "A call also takes time in Python. That time is not included, and can exceed a short "
+    "kernel's time."
 )
 
 

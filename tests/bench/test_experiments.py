@@ -53,8 +53,8 @@ def test_a_lead_within_the_spread_is_no_win():
         point(2048, bsviz=1, dense=2),
     ]
     assert str(findings(Sweep(Stamp("", "", {}), "length", {}, points))) == (
-        "Sparse wins at every length timed from **2,048 tokens** on. **Dense attention wins** at 256 "
-        "tokens. It is too close to call at 1,024 tokens."
+        "From **2,048 tokens** on, sparse wins at every length that was timed. **Dense attention "
+        "wins** at 256 tokens. It is too close to call at 1,024 tokens."
     )
 
 
@@ -182,7 +182,7 @@ def test_flex_is_not_reported_if_its_tuning_is_cut_short(monkeypatch):
 
 
 class FakeWorkers:
-    """Each job takes `ms(length, uses TMA, prescales)`."""
+    """Each job takes `ms(length, uses TMA, prescales)`, and longer unless it has three stages."""
 
     start = staticmethod(list)
 
@@ -194,7 +194,8 @@ class FakeWorkers:
 
     def time_of(self, job):
         options = job.options
-        return self.ms(job.pattern.seq_len, options["fwd_USE_TMA"], "fwd_PRESCALE_QK" in options)
+        ms = self.ms(job.pattern.seq_len, options["fwd_USE_TMA"], "fwd_PRESCALE_QK" in options)
+        return ms + 0.5 * (options["fwd_num_stages"] != 3)
 
 
 @pytest.mark.parametrize("block_size", [16, 32, 64, 128])

@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
 
 import bsviz
 from decoders import BY_HEAD, LOCAL, SINKS, tiny, tiny_eager
@@ -80,8 +81,11 @@ def test_generate_gives_the_same_logits_from_cuda_graphs(pattern, padding):
     }
     with bsviz.patch_model(model, pattern):
         expected = model.generate(tokens[:, :20], **options).logits
+        counters.clear()
         for _ in range(2):
             assert_close(model.generate(tokens[:, :20], **options, **compiling).logits, expected)
+    assert counters["stats"]["unique_graphs"] > 0
+    assert counters["inductor"]["cudagraph_skips"] == 0
 
 
 @torch.no_grad()

@@ -26,6 +26,15 @@ def test_every_recording_is_labelled_with_its_own_card_and_pattern():
         assert app.get("plotly_chart")
 
 
+@pytest.mark.parametrize(("suite_date", "is_marked"), [("2000-01-01", False), ("2999-01-01", True)])
+def test_a_recording_that_is_older_than_the_suite_is_marked(monkeypatch, suite_date, is_marked):
+    shipped = recording.shipped()
+    suite = replace(shipped.suite, stamp=replace(shipped.suite.stamp, date=suite_date))
+    monkeypatch.setattr(shipped, "suite", suite)
+    app = open_app("speed", bsviz.preset("diagonal"))
+    assert ("earlier version of the kernel" in page_text(app)) == is_marked
+
+
 SPARSE_MS = {"win": 5, "tie": 10.5, "loss": 20, "disturbed": 20}
 
 

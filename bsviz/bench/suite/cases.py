@@ -182,14 +182,14 @@ SWEEPS = {
     "density": SweepKind(
         "Density",
         "Density",
-        "The diagonal and more and more random blocks, "
+        "Each point has the diagonal blocks and a larger share of random blocks, "
         "at the pattern's length, block size and causality.",
         _densities,
     ),
     "block-size": SweepKind(
         "Block size",
         "Block size",
-        "The diagonal and random blocks of each size, "
+        "Each point has the diagonal blocks and random blocks of one size, "
         "as near the pattern's density as whole blocks allow. Small blocks cost less if they lie "
         "side by side, as in a wide window, because the kernel can then join them into larger tiles.",
         _block_sizes,

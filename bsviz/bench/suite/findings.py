@@ -39,7 +39,7 @@ class Findings:
         sentences = []
         if self.wins_from is not None:
             start = f"{self.wins_from:,.0f} tokens"
-            sentences.append(f"Sparse wins at every length timed from **{start}** on.")
+            sentences.append(f"From **{start}** on, sparse wins at every length that was timed.")
         if self.losses:
             sentences.append(f"**Dense attention wins** at {self._places(self.losses)}.")
         if self.ties:

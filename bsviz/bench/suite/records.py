@@ -271,3 +271,7 @@ class Recording:
         found = self.breakdown if name == "breakdown" else self.sweeps[name]
         assert found
         return found
+
+    def is_older_than_suite(self, experiment: Breakdown | Sweep) -> bool:
+        """If so, the kernel may have changed since the experiment was recorded."""
+        return self.suite is not None and experiment.stamp.date < self.suite.stamp.date

@@ -9,6 +9,7 @@ from bsviz.bench.records import Machine, Workload
 from bsviz.bench.suite.cases import BREAKDOWN, SWEEPS
 from bsviz.bench.suite.records import OURS, Breakdown, Sweep
 from bsviz.bench.suite.tables import x_label
+from bsviz.bench.summaries import pattern_size
 from bsviz.charts import prediction as charts
 from bsviz.pattern import Pattern
 from bsviz.prediction import summaries, sweeps
@@ -60,7 +61,7 @@ def _finding(kind: str, known: dict[tuple[str, float], Prediction]) -> str:
         sentences.append(f"**Dense attention is predicted to win** at {_places(kind, losses)}.")
     if ties:
         sentences.append(
-            f"The difference is within the prediction's error at {_places(kind, ties)}."
+            f"The two times differ by less than the prediction's error at {_places(kind, ties)}."
         )
     if len(losses + ties) < len(known):
         others = "the other points" if sentences else "every point shown"
@@ -75,6 +76,7 @@ def _sweep(
     known = {(series, x): found for series, x, found in points if isinstance(found, Prediction)}
     if known:
         st.markdown(f"{SWEEPS[kind].what_varies} {_finding(kind, known)}")
+        st.caption(f"The sizes come from your pattern: {pattern_size(pattern)}.")
         if measured and measured.stamp.device != next(iter(known.values())).card:
             measured = None
         times, gains = st.columns(2, gap="large")
