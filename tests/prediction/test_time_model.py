@@ -196,7 +196,7 @@ def test_the_command_says_when_to_doubt_a_speedup(pattern, titles, tmp_path, cap
     printed = capsys.readouterr().out
     every = ("Empty pattern", "Too close to call", "Extrapolated")
     assert {title for title in every if title in printed} == titles
-    assert "time in Python, which is not included" in printed
+    assert "time in Python. That time is not included" in printed
 
 
 def test_a_wrong_card_is_refused(tmp_path, capsys):
