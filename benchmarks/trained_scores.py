@@ -28,6 +28,7 @@ RULES = {
 
 
 def save(path: Path) -> None:
+    # Imported here, so that the timing step does not need transformers.
     from bsviz.integrations.transformers.patch import Patch
     from bsviz.quality.language import dense_like, prepare
 

@@ -182,8 +182,8 @@ SWEEPS = {
     "density": SweepKind(
         "Density",
         "Density",
-        "Each point has the diagonal blocks and a larger share of random blocks, "
-        "at the pattern's length, block size and causality.",
+        "Random blocks are added to the diagonal to reach each density. "
+        "The length, block size and causality are the pattern's.",
         _densities,
     ),
     "block-size": SweepKind(

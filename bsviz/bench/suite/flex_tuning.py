@@ -64,17 +64,18 @@ def _best(results: Iterable[Result]) -> Result:
     return min(results, key=lambda each: rank(each.timing))
 
 
-def _shortcut_options(tiles: list[Result]) -> list[Options]:
-    """Adds the shortcuts to the best tiles with TMA, and to the best without it.
+def _shortcut_options(tried: list[Result]) -> list[Options]:
+    """Adds the shortcuts to the best tiles with TMA, and to the best tiles without TMA.
 
     The slower of the two can become the faster with shortcuts.
     """
     safe, prescaled, contiguous = _SHORTCUTS
     choices = [safe], [prescaled], [safe, prescaled], [safe, contiguous], _SHORTCUTS
-    bests = (
-        _best(each for each in tiles if each.options["fwd_USE_TMA"] == tma) for tma in (False, True)
-    )
-    return [best.options | dict.fromkeys(names, True) for best in bests for names in choices]
+    best_tiles = [
+        _best(each for each in tried if each.options["fwd_USE_TMA"] == tma).options
+        for tma in (False, True)
+    ]
+    return [tiles | dict.fromkeys(names, True) for tiles in best_tiles for names in choices]
 
 
 def _backward_options(pattern: Pattern, workload: Workload) -> list[Options]:
@@ -109,7 +110,7 @@ def flex_timings(
         return job[0], replace(job[1], backward=False)
 
     tune({forward(job): _forward_options(*job) for job in jobs}, 0, 0.3)
-    tune({job: _shortcut_options(tiles) for job, tiles in tried.items()}, 0.3, 0.65)
+    tune({job: _shortcut_options(results) for job, results in tried.items()}, 0.3, 0.65)
     both = {
         job: [_best(tried[forward(job)]).options | more for more in _backward_options(*job)]
         for job in jobs

@@ -76,7 +76,7 @@ def _sweep(
     known = {(series, x): found for series, x, found in points if isinstance(found, Prediction)}
     if known:
         st.markdown(f"{SWEEPS[kind].what_varies} {_finding(kind, known)}")
-        st.caption(f"The sizes come from your pattern: {pattern_size(pattern)}.")
+        st.caption(f"Your pattern: {pattern_size(pattern)}.")
         if measured and measured.stamp.device != next(iter(known.values())).card:
             measured = None
         times, gains = st.columns(2, gap="large")
