@@ -60,6 +60,11 @@ def _scores(found: Comparison) -> None:
         "*Operator change* is how far the output moves, relative to its size; less is better."
     )
     st.caption(
+        "A method can keep more mass and still change the output more. A query's output moves by "
+        "its lost mass, times the distance between its kept values and its lost values (the "
+        "weighted mean of each). So it costs little to lose keys whose values are like the kept ones."
+    )
+    st.caption(
         "*Top-k* scores each block by its mean query and mean key, and keeps each row's best "
         "blocks. Under causality only the block's first query scores, so that no later token helps "
         "to choose. *LSH* (locality-sensitive hashing) groups tokens by the nearest of some random "
