@@ -5,6 +5,9 @@ import torch
 
 import bsviz
 from app_test import control, metrics, open_app, page_text, shown_text, visit
+from bsviz.bench.suite import recording
+from bsviz.bench.suite.loops.cases import DECODE_WINDOW
+from bsviz.bench.suite.records import OURS, SLICED
 from bsviz.replay import walk
 from specs import make, window
 
@@ -99,6 +102,20 @@ def test_decoding_runs_the_chosen_position_and_shows_its_bytes():
     assert verdicts(app) == {"Output": "pass"}
     assert "saves nothing" not in page_text(app)
     assert "saves nothing" in page_text(run(app, decoding_position=40))
+
+
+@no_gpu
+def test_without_a_gpu_decoding_shows_the_recorded_times_of_a_window():
+    app = choose(open_app("kernel"), kernel_phase="Decoding")
+    assert "the last 4,096 of 131,072 keys, so the ideal speedup is 32.0×" in page_text(app)
+    (table,) = (each.value for each in app.table)
+    recorded = [
+        each for each in recording.shipped().loops.points if each.loop.kind == DECODE_WINDOW
+    ]
+    assert list(table["Batch"]) == ["1", "16"]
+    for column, name in {"bsviz": OURS, "SDPA on the window's keys": SLICED}.items():
+        shown = [float(text.removesuffix(" ms")) for text in table[column]]
+        assert shown == pytest.approx([each.median(name) for each in recorded], rel=0.01)
 
 
 @no_gpu

@@ -14,7 +14,7 @@ from bsviz.pattern import Pattern
 from bsviz.prediction import cards
 from bsviz.ui import widgets
 from bsviz.ui.components import prediction
-from bsviz.ui.components.kernel_views import common
+from bsviz.ui.components.kernel_views import common, recorded_decoding
 from bsviz.ui.state import button_jobs, settings
 
 _COUNTED = "The operations are those on allowed pairs, and the bytes are their keys and values."
@@ -178,3 +178,5 @@ def show(pattern: Pattern, machine: Machine) -> None:
             "float64 reference, and count the bytes that it reads.",
             icon=":material/bolt:",
         )
+    if machine.backends["triton"]:
+        recorded_decoding.show()
