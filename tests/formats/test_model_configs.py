@@ -314,6 +314,28 @@ def test_a_second_name_for_the_key_heads_is_accepted():
     assert {layer.kv_heads for layer in stack.model.layers if layer.has_pattern} == {32}
 
 
+@pytest.mark.parametrize("family", ["llama", "granite", "starcoder2", "phi3", "olmo3"])
+@pytest.mark.parametrize("second", ["sliding_attention", "full_attention"])
+def test_a_note_says_when_transformers_would_not_follow_layer_types(family, second):
+    fields = WINDOWED | {"layer_types": ["sliding_attention", second] * 2}
+    reading = opened(fields | {"model_type": family})
+    assert masks(reading.stack, 1)[0, -1].sum() == (5 if second == "sliding_attention" else TOKENS)
+    weights = run(family, fields).attentions
+    agrees = all(np.array_equal(masks(reading.stack, at), weights[at][0] > 0) for at in range(4))
+    assert ("ignores layer_types" in " ".join(reading.notes)) != agrees
+
+
+def test_mistral_with_layer_types_is_ministral_and_follows_them():
+    config = WINDOWED | {"layer_types": ["sliding_attention", "full_attention"] * 2}
+    assert not opened(config | {"model_type": "mistral"}).notes
+
+
+def test_minimax_has_its_window_in_the_layers_that_it_calls_full():
+    fields = WINDOWED | EXPERTS | {"layer_types": ["full_attention", "linear_attention"] * 2}
+    stack = opened(fields | {"model_type": "minimax"}).stack
+    assert np.array_equal(masks(stack, 0), run("minimax", fields).attentions[0][0] > 0)
+
+
 def test_what_is_assumed_of_an_unknown_model_is_stated():
     notes = " ".join(opened(UNKNOWN | {"sliding_window": 4}).stack.model.notes)
     assert "no num_key_value_heads" in notes

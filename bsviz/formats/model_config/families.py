@@ -25,17 +25,26 @@ _ORDINARY = (
 _OWN_PATTERNS = ("big_bird", "longformer")
 
 
-def require_known_without_layer_types(config: Config) -> None:
+def is_known_without_layer_types(config: Config) -> bool:
     """An unknown family must not be taken for dense only because its config does not say."""
     is_like_llama = {"num_key_value_heads", "rope_parameters"} <= config.keys
     # Moshi's config has a window that its mask in transformers does not.
     is_like_llama &= config.family != "moshi"
-    is_known = is_like_llama or config.family in (*_ORDINARY, *_OWN_PATTERNS)
-    if config.is_in_transformers and not is_known:
-        raise PatternError(
-            f"bsviz does not know the attention of {config.family}, and the config has no "
-            "layer_types to describe it."
-        )
+    return is_like_llama or config.family in (*_ORDINARY, *_OWN_PATTERNS)
+
+
+def ignores_layer_types(config: Config) -> bool:
+    """Whether the file states `layer_types` that the model's mask in transformers does not read."""
+    is_undeclared = config.is_in_transformers and "layer_types" in config.undeclared_keys
+    # transformers loads a Mistral config that has layer_types as Ministral, which reads them.
+    return is_undeclared and config.family != "mistral" and is_known_without_layer_types(config)
+
+
+def with_own_window(types: list[str], config: Config) -> list[str]:
+    """MiniMax applies its `sliding_window` to the layers that it calls full."""
+    if config.family != "minimax" or not config.settings.get("sliding_window"):
+        return types
+    return ["sliding_attention" if each == "full_attention" else each for each in types]
 
 
 def kv_heads(config: Config, layer_type: str, heads: int, stated: int) -> int:

@@ -107,10 +107,20 @@ def _layer_types(config: Config) -> list[str]:
                 f"layer {types.index(unknown[0])} is of the type {shown(unknown[0])}, which bsviz "
                 f"cannot count. It reads {', '.join(_KINDS)}."
             )
-        return list(types)
+        return families.with_own_window(list(types), config)
     if settings.get("sparse_config"):
         return ["indexed_attention"] * count
-    families.require_known_without_layer_types(config)
+    if config.is_in_transformers and not families.is_known_without_layer_types(config):
+        raise PatternError(
+            f"bsviz does not know the attention of {config.family}, and the config has no "
+            "layer_types to describe it."
+        )
+    return _implied_layer_types(config)
+
+
+def _implied_layer_types(config: Config) -> list[str]:
+    """The layers of a family whose class has no `layer_types`."""
+    settings, count = config.settings, len(config.layers)
     if config.family == "gpt_neo":
         is_local = (each == "local" for each in settings.get("attention_layers"))
         return ["sliding_attention" if local else "full_attention" for local in is_local]
@@ -208,4 +218,9 @@ def _notes(config: Config, types: list[str]) -> list[str]:
         cause = f"{config.family} in transformers ignores it"
         cause = cause if config.is_in_transformers else "layer_types lists no sliding layer"
         notes.append(f"sliding_window is ignored, as {cause}.")
+    if families.ignores_layer_types(config) and types != _implied_layer_types(config):
+        notes.append(
+            "The layers follow the file's layer_types. The mask of "
+            f"{config.family} in transformers ignores layer_types, so it attends other pairs."
+        )
     return notes
