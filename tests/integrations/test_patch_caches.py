@@ -114,6 +114,15 @@ def test_a_window_with_sinks_decodes_in_place_after_a_long_prompt():
     assert [size for _, size in places] == [2 * 2 * 6 * 16 * 4]
 
 
+@pytest.mark.filterwarnings("ignore:Layers .* mix tokens")
+def test_an_evicting_cache_takes_padding_when_the_first_layer_is_recurrent():
+    model, tokens = tiny("recurrent_gemma", num_hidden_layers=3, lru_width=64, eos_token_id=None)
+    options = {"attention_mask": PADDINGS["left"][:, :20], "max_new_tokens": 5} | GREEDY
+    with bsviz.patch_model(model, SINKS) as patch:
+        found = model.generate(tokens[:, :20], cache=patch.evicting_cache(), **options).logits
+        assert_close(found, model.generate(tokens[:, :20], **options).logits)
+
+
 @pytest.mark.parametrize("search", [{"num_beams": 3}, {"prompt_lookup_num_tokens": 3}])
 def test_beam_search_and_speculative_decoding_take_an_evicting_cache(search):
     model, tokens = tiny_eager("llama")

@@ -102,6 +102,8 @@ class EvictingLayer(DynamicLayer):
         """`prompts` lets the layers share the table of their first step, by batch size and length."""
         super().__init__()
         self._prompts, self._stock_window = prompts, stock_window
+        # transformers takes a sliding mask's size from the first layer that says it is sliding.
+        self.is_sliding = stock_window is not None
         self.record_past = False
         """transformers sets it when it may take tokens back. Keys are then dropped only in `crop`."""
         self.reset()

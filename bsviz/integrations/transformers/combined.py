@@ -79,7 +79,8 @@ class LayerPatterns:
     def check_length(self, tokens: int) -> None:
         if self.heads and tokens > (seq_len := self.heads[0].seq_len):
             raise PatternError(
-                f"The input has {tokens:,} tokens, but the pattern only {seq_len:,}."
+                f"The input has {tokens:,} tokens, but the pattern only {seq_len:,}. The count "
+                "includes cached tokens, and the draft tokens of speculative decoding."
             )
 
     @cached_property

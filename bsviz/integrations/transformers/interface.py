@@ -91,7 +91,11 @@ def _attention(
         raise _no_pattern_error(module)
     check_keywords(options)
     if dropout:
-        raise PatternError("The kernel has no dropout. Call model.eval(), or set it to 0.")
+        raise PatternError(
+            "The kernel has no dropout. Call model.eval(), or load the model with no dropout in its "
+            "attention. Most configs call it attention_dropout, attention_probs_dropout_prob or "
+            "attn_pdrop."
+        )
     patterns = state.patterns[number_of(module) % len(state.patterns)]
     if patterns.count > query.shape[1]:
         raise PatternError(

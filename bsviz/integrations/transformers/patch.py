@@ -48,7 +48,8 @@ class Patch:
         stack = None if source is None else as_stack(source)
         if not isinstance(model, PreTrainedModel):
             raise PatternError(
-                f"The model must be a transformers model, not {type(model).__name__}."
+                f"The model must be a transformers model, not {type(model).__name__}. If this "
+                "is a wrapper, as from PEFT or torch.compile, patch the model inside it."
             )
         self._config, self._layers = model.config, attention_layers(model)
         self._is_decoder = is_causal_attention(self._layers[0]) and getattr(
