@@ -60,16 +60,18 @@ def _scores(found: Comparison) -> None:
         "*Operator change* is how far the output moves, relative to its size; less is better."
     )
     st.caption(
-        "A method can keep more mass and still change the output more. A query's output moves by "
-        "its lost mass, times the distance between its kept values and its lost values (the "
-        "weighted mean of each). So it costs little to lose keys whose values are like the kept ones."
+        "A method can keep more mass and still change the output more, because the values matter "
+        "too. The output changes little if the lost tokens have values like those of the kept ones."
     )
     st.caption(
-        "*Top-k* scores each block by its mean query and mean key, and keeps each row's best "
-        "blocks. Under causality only the block's first query scores, so that no later token helps "
-        "to choose. *LSH* (locality-sensitive hashing) groups tokens by the nearest of some random "
-        "directions, and *k-means* by the nearest of some fitted centres; both then sort the "
-        "tokens by group."
+        "- *Top-k*, like MoBA, scores each block by its mean query and mean key, and keeps each "
+        "row's best blocks. In a causal pattern it uses the row's first query and not the mean, so "
+        "that no later token helps to choose.\n"
+        "- *LSH* (locality-sensitive hashing), like the Reformer, draws some random directions. It "
+        "groups the tokens whose Q and K point most nearly in the same one.\n"
+        "- *k-means*, like the Routing Transformer, fits the groups to the tokens.\n"
+        "- LSH and k-means sort the tokens by group, so they can beat the green bar, which leaves "
+        "the tokens in their order. They also see the whole text, which a decoder could not."
     )
 
 
@@ -145,7 +147,7 @@ def show_cost(pattern: Pattern, per_row: int, scored: Budget) -> None:
     run = button_jobs.run("choice_cost", torch_jobs.measure_choice_cost, budget)
     with words:
         st.markdown(
-            "Top-k is two calls. `bsviz.top_blocks` scores every pair of blocks, so its work still "
+            "Top-k has two steps. `bsviz.top_blocks` scores every pair of blocks, so its work still "
             "grows with the square of the length. `bsviz.selected_attention` reads only the chosen "
             "blocks, so its work grows with the length."
         )
@@ -183,6 +185,10 @@ length_note = st.container()
 
 if source != MODEL:
     with length_note:
+        st.caption(
+            "These Q and K are **made up**, so that tokens attend others of the same topic. That "
+            "favours the adaptive methods. For a trained model, choose “A model's head”."
+        )
         small_pattern.caption(pattern, small)
     compared = page_jobs.result(adaptive.on_clusters, small, per_row, seed, source == PASSAGES)
     show_result(compared)
@@ -206,6 +212,11 @@ with length_note:
     crop = found.result.crop if found and found.source == small else None
     model_inputs.length_caption(pattern, small, crop)
 if found:
+    st.caption(
+        "Many trained heads put much of their weight on a few early tokens, the *sinks*. The "
+        "adaptive methods here often miss them, and can then lose to a fixed pattern. The other "
+        "tokens then get all the weight, so the output can change by more than its own size."
+    )
     show_result(found.result)
     show_cost(pattern, per_row, found.result.budget)
 else:

@@ -20,6 +20,11 @@ from bsviz.quality.selection import ChoiceCost
 SMOOTHED_TOKENS = 32
 _DENSE, _SPARSE = {"color": style.GREY, "width": 5}, {"color": style.BLUE, "width": 2}
 _FAINTEST_DECADE = -3
+_METHOD_LEGEND = (
+    ("Chosen from the content", style.BLUE),
+    ("Chosen from the true weights", style.GREEN),
+    ("Fixed", style.GREY),
+)
 
 
 def moves(lab: Lab, with_faults: bool) -> Chart:
@@ -162,7 +167,7 @@ def attention_map(
     height: int = 500,
 ) -> Chart:
     """Kept attention in blue and lost attention in vermilion, on a log scale, over the pattern."""
-    figure = style.matrix(unit, seq_len, height)
+    figure = style.matrix(unit, seq_len, height).for_slides("Attention weights, kept and lost")
     cells: dict[str, Any] = {"x0": (cell - 1) / 2, "y0": (cell - 1) / 2, "dx": cell, "dy": cell}
     cells |= {"showscale": False, "hoverinfo": "skip"}
     shade = [(0, style.CLEAR), (1, style.translucent(style.GREY, 0.3))]
@@ -215,12 +220,14 @@ def choice_cost_bars(cost: ChoiceCost) -> Chart:
 
 
 def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:
-    values = {
-        f"{method_label(each)} ({wording.counted(each.active_blocks, 'block')})": getattr(
-            each, field
-        )
-        for each in outcomes
-    }
+    """A label gives its number of blocks only if that differs from the first outcome's."""
+    budget = outcomes[0].active_blocks
+
+    def label(outcome: Outcome) -> str:
+        blocks = f" ({wording.counted(outcome.active_blocks, 'block')})"
+        return method_label(outcome) + blocks * (outcome.active_blocks != budget)
+
+    values = {label(each): getattr(each, field) for each in outcomes}
     colours = [
         style.GREEN if each.name == ORACLE else style.BLUE if each.is_adaptive else style.GREY
         for each in outcomes
@@ -228,4 +235,5 @@ def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:
     figure = bars(
         values, [wording.percent(value) for value in values.values()], colours, title, 340
     )
+    figure.for_slides(f"{title}, with {wording.counted(budget, 'block')}", _METHOD_LEGEND)
     return figure.update_xaxes(tickformat=".0%", range=[0, 1.3 * max(0.01, *values.values())])
