@@ -17,7 +17,7 @@ MISMATCH = "its result did not match the reference"
 CUT_SHORT = "its measurement was cut short, perhaps for lack of memory"
 DISTURBED = (
     "The timing was disturbed: the machine was busy, so the run had to wait for the processor. "
-    "These times do not show which contender is faster. Run it again when the machine is quieter."
+    "These times are not reliable. Run it again when the machine is quieter."
 )
 DTYPE_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4}
 

@@ -83,5 +83,8 @@ def measured_roofline(dots: dict[str, roofline.Dot], dtype: str, device: str, no
 def recorded_roofline(dots: dict[str, roofline.Dot], card: str, note: str) -> None:
     recorded = cards.load(card).measurements
     device = widgets.plain(recorded.stamp.device)
-    origin = f"The ceilings were **recorded** on an {device}, in bfloat16. They vary between runs."
+    origin = (
+        f"The ceilings were **recorded** on an {device}: one large matrix product in bfloat16, and "
+        "one large copy. A kernel that only reads can be a little faster than a copy."
+    )
     _roofline(dots, recorded.ceilings, False, f"{origin} {note}")

@@ -70,24 +70,27 @@ def _times(step: DecodingStep) -> None:
             "In a model, the other layers push these keys out of the GPU's L2 cache between two "
             "steps. So every timed call follows a read of other memory, whose time is subtracted."
             if step.on_gpu
-            else "The keys can stay in the processor's caches between repeats."
+            else "The call is repeated on the same keys, so the processor may find them in its own "
+            "fast memory."
         )
-        st.caption(f"{dense.name} took {wording.milliseconds(dense.median_ms)}. {cache}")
+        dense_time = wording.milliseconds(dense.median_ms)
+        st.caption(f"Dense attention ({dense.name}) took {dense_time}. {cache}")
 
 
 def _counts(step: DecodingStep) -> None:
     pairs, memory = st.columns(2, gap="large")
     with pairs:
         counts = step.dense_keys, step.allowed_keys, step.executed_pairs
-        labels = "Dense", "Allowed", "Executed"
+        has_unused_rows = step.workload.backend != "torch"
+        labels = "Dense", "Allowed", "Executed" + ", with unused rows" * has_unused_rows
         widgets.plot(runs.pair_bars(dict(zip(labels, counts, strict=True))), "pairs")
         st.caption(
-            "This back end multiplies the one query with whole tiles of keys."
-            if step.workload.backend == "torch"
-            else "The kernel counted its **executed** pairs itself, in whole tiles. A tile has at "
-            "least 16 rows, and only the query heads that share a key head can fill them. Dense and "
-            "Allowed count one query, but Executed counts the unused rows too, so it can be the "
-            "longest bar. Those rows cost little, because the kernel waits for memory."
+            "The kernel counted its **executed** pairs itself. Its tiles have at least 16 rows, but "
+            "a new token needs only one row for each query head that shares the keys. The other "
+            "rows are multiplied too, so Executed can be the longest bar. They cost little time, "
+            "because the kernel waits for memory."
+            if has_unused_rows
+            else "This back end multiplies the one query with whole tiles of keys."
         )
     with memory:
         keys = {"Dense": step.dense_keys, "Allowed": step.allowed_keys, "Read": step.read_keys}
@@ -95,8 +98,8 @@ def _counts(step: DecodingStep) -> None:
         widgets.plot(runs.byte_bars(sizes), "bytes")
         st.caption(
             "In prefill, a key that has been read serves a whole tile of queries. Here it serves one "
-            "token, so a large step's time follows the **bytes**. A small step takes mostly the fixed "
-            "time of starting a call, and stays far from the ideal. "
+            "token, so the time depends on the **bytes** that are read. With few bytes, most of the "
+            "time goes to starting the call, and the speedup stays far from the ideal. "
             + (
                 "This back end gathers whole tiles."
                 if step.workload.backend == "torch"
@@ -120,7 +123,7 @@ def _roofline(step: DecodingStep) -> None:
     bandwidth = cards.load(card).measurements.ceilings.gigabytes_a_second
     least_ms = step.allowed_keys * step.bytes_per_key / bandwidth / 1e6
     note = (
-        f"The dot is a **limit, not a measurement**: reading these bytes at the card's bandwidth takes "
+        f"The dot is a **best case, not a measurement**: reading these bytes at that rate takes "
         f"{wording.milliseconds(least_ms)}, and a real step also has to be launched. {_COUNTED}"
     )
     common.recorded_roofline({"This pattern": dot(step.allowed_keys, least_ms)}, card, note)

@@ -37,7 +37,7 @@ def show() -> None:
     )
     st.table([_row(point) for point in points], hide_index=True)
     st.caption(
-        "The times leave out Python's cost of launching. One sample alone reads too few bytes to "
+        "The times leave out Python's cost of launching. A batch of 1 reads too few bytes to "
         "keep the card busy, so it stays far from the ideal. A plain window needs no sparse kernel, "
         "because SDPA can run on a slice of the cache. The last column shows that time."
     )
