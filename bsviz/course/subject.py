@@ -161,5 +161,5 @@ class Subject:
         """The recorded card's arithmetic ceiling, divided by its memory ceiling."""
         # The Kernel page's roofline shows the same ceilings.
         found = cards.load("h200").measurements
-        self.sources.append(f"A recording of the card's ceilings: {found.stamp}.")
+        self.sources.append(f"A recording of the GPU's peak speeds: {found.stamp}.")
         return found.ceilings.ridge
