@@ -238,10 +238,11 @@ def show_pairs(stack: Stack, layers: int, heads: int, full_reach: int | None) ->
 def show_reach(stack: Stack) -> int | None:
     """Gives the layers for full reach, if that number is known exactly."""
     st.subheader("Reach", anchor=False)
-    if not stack.is_fixed:
+    if stack.model and not stack.is_fixed:
+        other = next(layer for layer in stack.model.layers if layer.kind != "attention")
         st.info(
-            "Reach is counted for fixed patterns only. In this model, information also passes "
-            "through a recurrent state, or through keys that are chosen at run time."
+            "Reach is counted only if a fixed pattern describes every layer. This model has layers "
+            f"with {other.description}."
         )
         return None
     hops = derived.hops(stack, "stack_hops")

@@ -1,6 +1,7 @@
 """A whole model's cost, by layer and by length."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from bsviz.analysis.cost.model_cost import ModelCost
@@ -9,6 +10,7 @@ from bsviz.charts import style
 from bsviz.charts.chart import Chart
 
 _GHOST = "rgba(138,143,152,0.25)"
+_MIDDLE_LENGTH = 2**15
 _BYTE_UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _FLOP_UNITS = {f"{prefix}FLOP": 1000**power for power, prefix in enumerate(["", *"kMGTPE"])}
 
@@ -24,12 +26,15 @@ def _unit(measure: Measure, largest: int) -> tuple[str, int]:
     return [each for each in units.items() if each[1] <= max(1, largest)][-1]
 
 
-def layer_bars(cost: ModelCost, groups: dict[str, list[int]], measure: Measure) -> Chart:
+def layer_bars(
+    model: str, cost: ModelCost, groups: dict[str, list[int]], measure: Measure
+) -> Chart:
     own, dense = (
         [measure.of(each) or 0 for each in some] for some in (cost.layers, cost.dense_layers)
     )
     unit, size = _unit(measure, max(own + dense))
     figure = style.chart("Layer", f"{measure.title}, {unit}", 330, barmode="overlay")
+    figure.for_slides(f"{measure.title}, by layer: {model} at {cost.seq_len:,} tokens")
     for name, colour in group_colours(list(groups)).items():
         figure.add_bar(
             x=groups[name],
@@ -69,6 +74,8 @@ def length_curves(
             (name, None, [each.total for each in points]),
         ):
             y = [measure.of(each) or None for each in costs]
+            if not any(y):
+                continue
             values += filter(None, y)
             figure.add_scatter(
                 x=[each.seq_len for each in points],
@@ -80,6 +87,9 @@ def length_curves(
                 hovertemplate="%{text}",
             )
     figure.add_vline(seq_len, color=style.MUTED, width=1)
+    side = "left" if seq_len < _MIDDLE_LENGTH else "right"
+    place = {"x": math.log10(seq_len), "y": 0, "yref": "paper", "yanchor": "bottom"}
+    figure.add_annotation(text=f"{seq_len:,} tokens", xanchor=side, **place)
     lengths = [4**power for power in range(1, 12)]
     labels = [f"{n >> 20}M" if n >> 20 else f"{n >> 10}k" if n >> 10 else str(n) for n in lengths]
     figure.update_xaxes(type="log", tickvals=lengths, ticktext=labels)

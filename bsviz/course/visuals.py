@@ -30,7 +30,8 @@ def _field(subject: Subject) -> Chart:
 
 def _by_layer(subject: Subject, measure: summaries.Measure) -> Chart:
     stack, model = subject.real_model
-    return model_cost.layer_bars(subject.cost, summaries.layer_groups(stack, model.layers), measure)
+    groups = summaries.layer_groups(stack, model.layers)
+    return model_cost.layer_bars(model.name, subject.cost, groups, measure)
 
 
 def _by_length(subject: Subject, measure: summaries.Measure) -> Chart:

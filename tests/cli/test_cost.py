@@ -35,7 +35,7 @@ def test_the_text_names_the_layers_and_a_length_past_the_model_s(capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "62 layers, 32 query heads on 16 key heads, head size 128" in text
     assert "Dense 10 40.0 GiB (99.5%)" in text
-    assert "Layers to full reach: 6 This is longer than the 131,072 tokens" in text
+    assert "Layers to full reach: 6 The model's config allows only 131,072 tokens" in text
 
 
 def test_a_pattern_takes_its_sizes_from_flags(capsys):

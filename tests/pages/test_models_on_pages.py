@@ -57,7 +57,7 @@ def test_costs_that_are_left_out_or_counted_differently_are_named():
 
     assert page_of("qwen3-next-80b").table[0].value["Prefill operations"][0] == "not counted"
     # A latent is 576 numbers as a key and 512 as a value. A head has 192 and 128.
-    note = "2,176 operations for each pair and head, where the dense model takes 640"
+    note = "2,176 operations for each pair and head, where the dense model needs 640"
     assert note in page_text(page_of("deepseek-v3.2"))
 
 

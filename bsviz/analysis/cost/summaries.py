@@ -84,7 +84,8 @@ def sizes(layers: Sequence[Layer]) -> str:
     def heads(field: str, kind: str) -> str:
         return f"{each(field)} {kind} {'head' if each(field) == '1' else 'heads'}"
 
-    keys = f"a latent of {each('latent_size')}" if each("latent_size") else heads("kv_heads", "key")
+    latent = each("latent_size")
+    keys = f"a latent vector of {latent} numbers" if latent else heads("kv_heads", "key")
     values = f" ({each('value_size')} for values)" if each("value_size") else ""
     return (
         f"{wording.counted(len(layers), 'layer')}, {heads('heads', 'query')} on {keys}, "
@@ -123,12 +124,16 @@ def notes(model: Model, seq_len: int, element_bytes: int) -> list[str]:
     """How the layers that have no fixed pattern are counted, and whether the length is realistic."""
     layers, found = model.layers, []
     if model.max_seq_len and seq_len > model.max_seq_len:
-        found.append(f"This is longer than the {model.max_seq_len:,} tokens that the model states.")
+        found.append(
+            f"The model's config allows only {model.max_seq_len:,} tokens, so it may not work at "
+            "this length."
+        )
     if any(layer.selection for layer in layers):
         found.append(
-            "Keys chosen at run time are counted by their budget. The cache keeps every key, since "
-            "any may be chosen later. The indexer's keys and operations are included; the dense "
-            "model has no indexer."
+            "Each query is counted as if it chose as many keys as it may. The cache keeps every key, "
+            "since any may be chosen later. The indexer's keys and operations are included; the "
+            "dense model has no indexer. Its keys are counted in the cache's number format, but a "
+            "model can store them in a smaller one: DeepSeek's own code uses 8 bits."
         )
     if linear := [layer for layer in layers if layer.kind in ("linear", "hybrid")]:
         state = sum(layer.state_size or 0 for layer in linear) * element_bytes
@@ -144,9 +149,10 @@ def notes(model: Model, seq_len: int, element_bytes: int) -> list[str]:
         )
     if chooser := next((each for each in layers if each.selection and each.latent_size), None):
         found.append(
-            "With chosen keys, the heads multiply with the latent vectors themselves. That takes "
+            "When keys are chosen, the heads work on the latent vectors directly. Those are longer "
+            "than one head's keys, so the model needs "
             f"{2 * chosen_pair_size(chooser):,} operations for each pair and head, where the dense "
-            f"model takes {2 * pair_size(chooser):,}. So a short text can cost more than with dense "
+            f"model needs {2 * pair_size(chooser):,}. So a short text can cost more than with dense "
             "attention."
         )
     return found

@@ -6,7 +6,7 @@ import streamlit as st
 
 from bsviz.analysis.cost import summaries
 from bsviz.analysis.cost.model_cost import ModelCost, cost_by_length
-from bsviz.analysis.cost.summaries import MEASURES
+from bsviz.analysis.cost.summaries import KV_CACHE, MEASURES
 from bsviz.charts import model_cost as charts
 from bsviz.errors import PatternError
 from bsviz.formats import links
@@ -84,7 +84,7 @@ def _notes(found: _Counted, element_bytes: int) -> None:
     if model := found.stack.model:
         notes = [*model.notes, *summaries.notes(model, found.stack.seq_len, element_bytes)]
         if notes:
-            st.caption(widgets.plain(" ".join(notes)))
+            st.caption("\n".join(f"- {widgets.plain(note)}" for note in notes))
 
 
 def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
@@ -115,6 +115,8 @@ def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
         _table([row for each in models for row in summaries.total_rows(each.name, each.cost)])
         st.caption(widgets.plain(f"{second.name}: {summaries.sizes(second.layers)}."))
         _notes(second, element_bytes)
+        if any(KV_CACHE.of(each.cost.total) is None for each in models):
+            st.caption("A model whose attention is not causal does not decode, and has no cache.")
 
     titled = zip(("Cache", "Prefill", "Decoding"), MEASURES, strict=True)
     measures = {title: each for title, each in titled if each.of(own.cost.total) is not None}
@@ -122,13 +124,15 @@ def show(stack: Stack, layers: tuple[Layer, ...]) -> None:
     groups = summaries.layer_groups(stack, layers)
     by_layer, by_length = st.columns(2, gap="large")
     with by_layer:
-        widgets.plot(charts.layer_bars(own.cost, groups, measure), "layer_bars")
+        st.markdown(f"**Each layer of {widgets.plain(own.name)}**")
+        widgets.plot(charts.layer_bars(own.name, own.cost, groups, measure), "layer_bars")
     with by_length:
+        st.markdown("**All layers together, by length**")
         curves = [(each.name, each.by_length) for each in models]
         widgets.plot(charts.length_curves(curves, measure, stack.seq_len), "length_curves")
     _table(summaries.group_rows(groups, layers, own.cost))
     st.caption(
         "All figures are counted for attention alone, on one sequence, and are not timings. The "
-        "percentages in the table are shares of all layers. Along the curves, windows and chunks "
-        "keep their size."
+        f"percentages in the last table are shares of all layers of {widgets.plain(own.name)}. The "
+        "curves change only the length of the text, so a window or a chunk keeps its size."
     )
