@@ -10,6 +10,7 @@ from bsviz.charts import style
 from bsviz.charts.chart import Chart
 
 _GHOST = "rgba(138,143,152,0.25)"
+# The middle of the length axis. A label points towards it, so that it stays inside the chart.
 _MIDDLE_LENGTH = 2**15
 _BYTE_UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _FLOP_UNITS = {f"{prefix}FLOP": 1000**power for power, prefix in enumerate(["", *"kMGTPE"])}
@@ -27,14 +28,14 @@ def _unit(measure: Measure, largest: int) -> tuple[str, int]:
 
 
 def layer_bars(
-    model: str, cost: ModelCost, groups: dict[str, list[int]], measure: Measure
+    model_name: str, cost: ModelCost, groups: dict[str, list[int]], measure: Measure
 ) -> Chart:
     own, dense = (
         [measure.of(each) or 0 for each in some] for some in (cost.layers, cost.dense_layers)
     )
     unit, size = _unit(measure, max(own + dense))
     figure = style.chart("Layer", f"{measure.title}, {unit}", 330, barmode="overlay")
-    figure.for_slides(f"{measure.title}, by layer: {model} at {cost.seq_len:,} tokens")
+    figure.for_slides(f"{measure.title}, by layer: {model_name} at {cost.seq_len:,} tokens")
     for name, colour in group_colours(list(groups)).items():
         figure.add_bar(
             x=groups[name],

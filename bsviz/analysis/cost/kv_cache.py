@@ -39,10 +39,10 @@ def _last_queries(pattern: Pattern) -> Indices:
     last_full = np.where(full.any(axis=0), pattern.blocks - full[::-1].argmax(axis=0), 0)
     last = np.repeat(last_full * size - 1, size)
     # Of the blocks in one column that share a mask, only the last can hold a key's last query.
-    kinds = layout.partial_blocks[:, 1].astype(np.int64) * len(layout.masks) + layout.mask_ids
-    latest = len(kinds) - 1 - np.unique(kinds[::-1], return_index=True)[1]
-    for slab in slabs(len(latest), size * size):
-        some = latest[slab]
+    groups = layout.partial_blocks[:, 1].astype(np.int64) * len(layout.masks) + layout.mask_ids
+    last_blocks = len(groups) - 1 - np.unique(groups[::-1], return_index=True)[1]
+    for slab in slabs(len(last_blocks), size * size):
+        some = last_blocks[slab]
         ids, use = np.unique(layout.mask_ids[some], return_inverse=True)
         masks = unpack(layout.masks[ids], size)
         within = np.where(masks.any(axis=1), size - 1 - masks[:, ::-1].argmax(axis=1), -1)[use]

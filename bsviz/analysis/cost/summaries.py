@@ -130,10 +130,11 @@ def notes(model: Model, seq_len: int, element_bytes: int) -> list[str]:
         )
     if any(layer.selection for layer in layers):
         found.append(
-            "Each query is counted as if it chose as many keys as it may. The cache keeps every key, "
-            "since any may be chosen later. The indexer's keys and operations are included; the "
-            "dense model has no indexer. Its keys are counted in the cache's number format, but a "
-            "model can store them in a smaller one: DeepSeek's own code uses 8 bits."
+            "The count assumes that each query chooses the most keys allowed. The cache keeps "
+            "every key, since any may be chosen later. The indexer's keys and operations are "
+            "included; the dense model has no indexer. The indexer's keys are counted in the "
+            "cache's dtype, but a model can store them in a smaller one: DeepSeek's own code uses "
+            "8 bits."
         )
     if linear := [layer for layer in layers if layer.kind in ("linear", "hybrid")]:
         state = sum(layer.state_size or 0 for layer in linear) * element_bytes

@@ -220,7 +220,7 @@ def _notes(config: Config, types: list[str]) -> list[str]:
         notes.append(f"sliding_window is ignored, as {cause}.")
     if families.ignores_layer_types(config) and types != _implied_layer_types(config):
         notes.append(
-            "The layers follow the file's layer_types. The mask of "
-            f"{config.family} in transformers ignores layer_types, so it attends other pairs."
+            "These layers follow the file's layer_types. transformers ignores layer_types when it "
+            f"builds the mask of a {config.family} model, so its mask differs from these patterns."
         )
     return notes

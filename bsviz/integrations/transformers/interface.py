@@ -92,9 +92,9 @@ def _attention(
     check_keywords(options)
     if dropout:
         raise PatternError(
-            "The kernel has no dropout. Call model.eval(), or load the model with no dropout in its "
-            "attention. Most configs call it attention_dropout, attention_probs_dropout_prob or "
-            "attn_pdrop."
+            "The kernel has no dropout. Call model.eval(), or load the model with an attention "
+            "dropout of 0. In most configs, that setting is attention_dropout, "
+            "attention_probs_dropout_prob or attn_pdrop."
         )
     patterns = state.patterns[number_of(module) % len(state.patterns)]
     if patterns.count > query.shape[1]:

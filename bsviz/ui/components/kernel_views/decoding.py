@@ -78,18 +78,18 @@ def _times(step: DecodingStep) -> None:
 
 
 def _counts(step: DecodingStep) -> None:
+    runs_kernel = step.workload.backend != "torch"
     pairs, memory = st.columns(2, gap="large")
     with pairs:
         counts = step.dense_keys, step.allowed_keys, step.executed_pairs
-        has_unused_rows = step.workload.backend != "torch"
-        labels = "Dense", "Allowed", "Executed" + ", with unused rows" * has_unused_rows
+        labels = "Dense", "Allowed", "Executed, with unused rows" if runs_kernel else "Executed"
         widgets.plot(runs.pair_bars(dict(zip(labels, counts, strict=True))), "pairs")
         st.caption(
             "The kernel counted its **executed** pairs itself. Its tiles have at least 16 rows, but "
             "a new token needs only one row for each query head that shares the keys. The other "
             "rows are multiplied too, so Executed can be the longest bar. They cost little time, "
             "because the kernel waits for memory."
-            if has_unused_rows
+            if runs_kernel
             else "This back end multiplies the one query with whole tiles of keys."
         )
     with memory:
@@ -101,9 +101,9 @@ def _counts(step: DecodingStep) -> None:
             "token, so the time depends on the **bytes** that are read. With few bytes, most of the "
             "time goes to starting the call, and the speedup stays far from the ideal. "
             + (
-                "This back end gathers whole tiles."
-                if step.workload.backend == "torch"
-                else "For each key head, the kernel reads only the keys that the query may attend."
+                "For each key head, the kernel reads only the keys that the query may attend."
+                if runs_kernel
+                else "This back end gathers whole tiles."
             )
         )
 
@@ -123,8 +123,8 @@ def _roofline(step: DecodingStep) -> None:
     bandwidth = cards.load(card).measurements.ceilings.gigabytes_a_second
     least_ms = step.allowed_keys * step.bytes_per_key / bandwidth / 1e6
     note = (
-        f"The dot is a **best case, not a measurement**: reading these bytes at that rate takes "
-        f"{wording.milliseconds(least_ms)}, and a real step also has to be launched. {_COUNTED}"
+        f"The dot is a **best case, not a measurement**: reading these bytes at the memory ceiling "
+        f"takes {wording.milliseconds(least_ms)}, and a real step also has to be launched. {_COUNTED}"
     )
     common.recorded_roofline({"This pattern": dot(step.allowed_keys, least_ms)}, card, note)
 
@@ -181,5 +181,6 @@ def show(pattern: Pattern, machine: Machine) -> None:
             "float64 reference, and count the bytes that it reads.",
             icon=":material/bolt:",
         )
-    if machine.backends["triton"]:
+    has_gpu_kernel = machine.backends["triton"] is None
+    if not has_gpu_kernel:
         recorded_decoding.show()
