@@ -215,6 +215,8 @@ OWN = WINDOWED | {"model_type": "own", "layer_types": ["sliding_attention"] * 4}
         (OWN | {"layer_types": ["full_attention"]}, "an entry for each of the 4 layers"),
         (OWN | {"layer_types": ["ring_attention"] * 4}, 'layer 0 is of the type "ring_attention"'),
         (OWN | {"num_attention_heads": None}, "num_attention_heads is missing"),
+        ({"model_type": "Llama", "layer_types": ["full_attention"]}, 'no model type "Llama"'),
+        ({"layer_types": ["full_attention"]}, "because the file has no model_type"),
     ],
 )
 def test_what_cannot_be_counted_is_refused_by_name(config, words):

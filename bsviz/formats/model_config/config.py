@@ -42,6 +42,8 @@ class Settings:
 
     source: Any
     """A transformers config, or the file's own dictionary."""
+    why_no_default: str = ""
+    """Follows the error for a missing value."""
 
     def get(self, name: str, default: Any = None) -> Any:
         source = self.source
@@ -50,7 +52,8 @@ class Settings:
 
     def number(self, name: str, default: int | None = None, least: int = 1) -> int:
         if (value := self.get(name, default)) is None:
-            raise PatternError(f"{name} is missing or null, and the model's attention needs it.")
+            problem = f"{name} is missing or null, and the model's attention needs it."
+            raise PatternError(f"{problem} {self.why_no_default}".strip())
         return whole_number(name, value, least)
 
     def by_layer(self, name: str, count: int) -> list[Any] | None:
@@ -207,14 +210,20 @@ def _as_saved(name: str, family: str, saved: dict[str, Any]) -> Config:
     if text is not saved and text.get("model_type"):
         return dataclasses.replace(with_defaults(text), name=name)
     states_layers = text.get("layer_types") or text.get("sparse_config")
+    unknown = (
+        f"the installed transformers has no model type {shown(family)}"
+        if family
+        else "the file has no model_type"
+    )
     if not states_layers and family not in ("phi3small", "minicpm"):
         raise PatternError(
-            f"the installed transformers has no model type {shown(family)}, and bsviz never runs "
-            "a model's own code. Upgrade transformers, or add layer_types to the file."
+            f"{unknown}, and bsviz never runs a model's own code. Check model_type, upgrade "
+            "transformers, or add layer_types to the file."
         )
     if text.get("is_encoder_decoder"):
         raise PatternError("it has an encoder and a decoder, and a stack has no cross-attention.")
-    settings, types = Settings(text), text.get("layer_types")
+    settings = Settings(text, f"It has no default, because {unknown}.")
+    types = text.get("layer_types")
     count = settings.number("num_hidden_layers", len(types) if isinstance(types, list) else None)
     causal = text.get("is_causal") is not False and "MaskedLM" not in str(text.get("architectures"))
     note = (
