@@ -1,4 +1,4 @@
-"""The two places where bsviz relies on Triton's internals.
+"""The places where bsviz relies on Triton's internals.
 
 Each applies only to the versions of Triton that it was tested with. Any other version runs
 unchanged. tests/kernels/test_triton_internals.py fails if these internals change.
@@ -10,6 +10,21 @@ import triton
 
 UNCHECKED_DESCRIPTOR_VERSIONS = ("3.6.", "3.8.")
 LOOP_BOUND_FIX_VERSIONS = ("3.6.",)
+SYNCHRONISING_ARRIVAL_VERSIONS = ("3.8.",)
+PRODUCT_BARRIER_VERSIONS = ("3.8.",)
+
+
+def arrival_synchronises() -> bool:
+    """Whether Gluon's `mbarrier.arrive` always waits for all the warps of its group first."""
+    return bool(triton.__version__.startswith(SYNCHRONISING_ARRIVAL_VERSIONS))
+
+
+def product_needs_barrier() -> bool:
+    """Whether the Hopper forward pass at head size 128 is faster with a barrier before each Q Kᵀ.
+
+    Triton 3.6 puts one there itself. In Triton 3.8, BigBird takes 7% longer without it.
+    """
+    return bool(triton.__version__.startswith(PRODUCT_BARRIER_VERSIONS))
 
 
 def without_checks(descriptor_class: Any) -> Any:

@@ -46,6 +46,32 @@ total = torch.zeros(1, dtype=torch.int32)
 count[(1,)](torch.tensor([3], dtype=torch.int32), total)
 print(total.item())
 """
+ARRIVAL_PROGRAM = """
+from triton.experimental import gluon
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+import compile_for
+from bsviz_kernels.hopper.rings import make_barriers, synchronise_before_arrival
+
+@gluon.jit
+def arrive():
+    barrier = make_barriers(1, 1).index(0)
+    mbarrier.wait(barrier, 1)
+    synchronise_before_arrival()
+    mbarrier.arrive(barrier)
+
+compiled = compile_for.compile_instead_of_launching(compile_for.CARDS["H100"])
+arrive[(1,)]()
+print(compiled[0][1].asm["ptx"])
+"""
+
+
+def output_of(program, folder, **variables):
+    # Triton reads a kernel's source from its file.
+    path = folder / "program.py"
+    path.write_text(program)
+    environment = os.environ | variables | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.check_output([sys.executable, path], env=environment, text=True)
 
 
 def test_the_installed_triton_is_a_tested_version():
@@ -87,13 +113,18 @@ def test_the_shortcut_skips_the_checks(monkeypatch):
 def test_an_untested_version_runs_unchanged(monkeypatch, descriptor_class, version):
     monkeypatch.setattr(triton, "__version__", version)
     assert triton_internals.without_checks(descriptor_class) is descriptor_class
+    assert not triton_internals.arrival_synchronises()
+    assert not triton_internals.product_needs_barrier()
     before = dict(vars(interpreter))
     triton_internals.fix_interpreter_loop_bounds()
     assert vars(interpreter) == before
 
 
 def test_the_interpreter_runs_a_loop_with_a_loaded_bound(tmp_path):
-    program = tmp_path / "loop.py"
-    program.write_text(LOOP_PROGRAM)
-    environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.check_output([sys.executable, program], env=environment, text=True) == "3\n"
+    assert output_of(LOOP_PROGRAM, tmp_path, TRITON_INTERPRET="1") == "3\n"
+
+
+def test_exactly_one_barrier_precedes_an_arrival(tmp_path):
+    ptx = output_of(ARRIVAL_PROGRAM, tmp_path)
+    between = ptx[ptx.index("mbarrier.try_wait") : ptx.index("mbarrier.arrive")]
+    assert between.count("bar.sync") == 1

@@ -35,6 +35,7 @@ from bsviz_kernels.hopper.rings import (
     matrix,
     release,
     run_specialized_warps,
+    synchronise_warps,
 )
 from bsviz_kernels.hopper.softmax import (
     by_thread,
@@ -49,8 +50,10 @@ from bsviz_kernels.options import Options
 from bsviz_kernels.scores import COARSE_MAX, INITIAL_MAX, LARGEST_FLOAT16, saved_lse, with_sink
 from bsviz_kernels.tables import read_mask_id, read_visit_range
 from bsviz_kernels.time_stamps import stamp_end, stamp_start
+from bsviz_kernels.triton_internals import product_needs_barrier
 
 WIDEST_NARROW_HEAD = gl.constexpr(128)
+PRODUCT_NEEDS_BARRIER = gl.constexpr(product_needs_barrier())
 
 
 @gluon.jit
@@ -162,6 +165,8 @@ def _consume(
             visit, end_visit = read_visit_range(tasks, task)
             acquire(queries, query_use)
         mask_id = read_mask_id(visits, visit)
+        if PRODUCT_NEEDS_BARRIER and TILE_M > GROUP_ROWS and visited.buffers[0].shape[4] == 128:
+            synchronise_warps()
         query, key = matrix(box(queries, query_use, 0, CONSUMER)), matrix(box(visited, step + 1, 0))
         pending_scores = warpgroup_mma(
             query, key.permute((1, 0)), unused, use_acc=False, is_async=True

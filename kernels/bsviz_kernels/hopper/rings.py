@@ -22,6 +22,7 @@ from bsviz_kernels.tables import (
     read_visit_range,
     task_field,
 )
+from bsviz_kernels.triton_internals import arrival_synchronises
 
 # Later releases of Triton renamed these three.
 synchronise_warps = getattr(gl, "barrier", None) or gl.thread_barrier
@@ -30,6 +31,7 @@ copy_out = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 
 GROUP_ROWS = gl.constexpr(tuning.HOPPER_GROUP_ROWS)
 PRODUCER_REGISTERS = gl.constexpr(tuning.HOPPER_PRODUCER_REGISTERS)
+ARRIVAL_SYNCHRONISES = gl.constexpr(arrival_synchronises())
 
 
 class Ring(NamedTuple):
@@ -114,9 +116,17 @@ def await_free(ring: Ring, use: gl.tensor) -> None:
 
 
 @gluon.jit
+def synchronise_before_arrival() -> None:
+    """One thread arrives for its whole warp group, so the other warps must have finished."""
+    # Where Triton does this itself, a second barrier slows the fused backward pass by 5%.
+    if not ARRIVAL_SYNCHRONISES:
+        synchronise_warps()
+
+
+@gluon.jit
 def publish(ring: Ring, use: gl.tensor) -> None:
     """Tells the reader that the consumer has written the stage of this use."""
-    synchronise_warps()
+    synchronise_before_arrival()
     mbarrier.arrive(ring.full.index(_stage_and_phase(ring, use)[0]))
 
 

@@ -29,7 +29,7 @@ from bsviz_kernels.hopper.rings import (
     publish,
     release,
     run_specialized_warps,
-    synchronise_warps,
+    synchronise_before_arrival,
 )
 from bsviz_kernels.hopper.softmax import capped
 from bsviz_kernels.options import Options
@@ -82,7 +82,7 @@ def _consume(
             else:
                 acquire(handover, step)
                 factor = box(handover, step, 0).load(product_layout(TILE_N)) * (product - statistic)
-                synchronise_warps()
+                synchronise_before_arrival()
                 release(handover, step)
             operand = gl.convert_layout(factor.to(left.dtype), operand_layout(PADDED_HEAD_SIZE))
             other = matrix(box(visited, step, 1 - CONSUMER))
