@@ -67,6 +67,8 @@ def _scores(found: Comparison) -> None:
         "- *Top-k*, like MoBA, scores each block by its mean query and mean key, and keeps each "
         "row's best blocks. In a causal pattern it uses the row's first query and not the mean, so "
         "that no later token helps to choose.\n"
+        "- *Top-k and sink* always keeps the first block too, like NSA, and chooses one block "
+        "fewer.\n"
         "- *LSH* (locality-sensitive hashing), like the Reformer, draws some random directions. Each "
         "token joins the group of the direction that is nearest to its Q and K.\n"
         "- *k-means*, like the Routing Transformer, fits the groups to the tokens.\n"
@@ -213,9 +215,10 @@ with length_note:
     model_inputs.length_caption(pattern, small, crop)
 if found:
     st.caption(
-        "Many trained heads put much of their weight on a few early tokens, the *sinks*. The "
-        "adaptive methods here often miss them, and can then lose to a fixed pattern. The other "
-        "tokens then get all the weight, so the output can change by more than its own size."
+        "Many trained heads put much of their weight on a few early tokens, the *sinks*. Top-k, "
+        "LSH and k-means often miss them, and can then lose to a fixed pattern. The other tokens "
+        "then get all the weight, so the output can change by more than its own size. *Top-k and "
+        "sink* avoids that."
     )
     show_result(found.result)
     show_cost(pattern, per_row, found.result.budget)

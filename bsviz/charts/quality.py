@@ -233,7 +233,7 @@ def adaptive_bars(outcomes: list[Outcome], field: str, title: str) -> Chart:
         for each in outcomes
     ]
     figure = bars(
-        values, [wording.percent(value) for value in values.values()], colours, title, 340
+        values, [wording.percent(value) for value in values.values()], colours, title, 370
     )
     figure.for_slides(f"{title}, with {wording.counted(budget, 'block')}", _METHOD_LEGEND)
     return figure.update_xaxes(tickformat=".0%", range=[0, 1.3 * max(0.01, *values.values())])

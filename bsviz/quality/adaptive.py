@@ -102,10 +102,12 @@ def compare(
     dense = _masked_softmax(scores, budget.dense)
     dense_output = dense @ values
     points, groups = selection.directions(queries, keys), max(2, round(budget.blocks / per_row))
-    top_blocks, top_output = choose_and_attend(inputs, budget)
-    top_k = selection.of_blocks(selection.TOP_K, top_blocks, budget)
+    top_k_outputs = {}
+    for name, with_sink in ((selection.TOP_K, False), (selection.TOP_K_AND_SINK, True)):
+        top_blocks, top_output = choose_and_attend(inputs, budget, with_sink)
+        top_k_outputs[selection.of_blocks(name, top_blocks, budget)] = top_output
     adaptive = [
-        top_k,
+        *top_k_outputs,
         *(
             selection.by_groups(name, group(points, groups, rng), budget)
             for name, group in selection.GROUPINGS.items()
@@ -134,7 +136,8 @@ def compare(
             plain = Pattern.from_mask(mask, size, unit="tokens", causal=causal).replace(
                 name=pattern.name
             )
-        output = top_output if chosen is top_k else _masked_softmax(scores, mask) @ values
+        if (output := top_k_outputs.get(chosen)) is None:
+            output = _masked_softmax(scores, mask) @ values
         change = np.linalg.norm(output - dense_output) / np.linalg.norm(dense_output)
         allowed, possible = (
             pool(np.add, each[order], cell, np.float32) for each in (mask, budget.dense)

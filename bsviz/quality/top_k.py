@@ -24,13 +24,19 @@ from bsviz.quality.selection import Budget, ChoiceCost
 _MAX_TIMED_TOKENS = {"cpu": 8192, "cuda": 131_072}
 
 
-def choose_and_attend(inputs: tuple[Floats, Floats, Floats], budget: Budget) -> tuple[Mask, Floats]:
+def choose_and_attend(
+    inputs: tuple[Floats, Floats, Floats], budget: Budget, with_sink: bool
+) -> tuple[Mask, Floats]:
     """Takes one head's scaled q, k and v, each [tokens, head size].
 
-    Gives the chosen blocks, [blocks, blocks], and the output, [tokens, head size].
+    Gives the chosen blocks, [blocks, blocks], and the output, [tokens, head size]. With
+    `with_sink`, a row that lacks the first block takes it in place of its worst chosen block.
     """
     q, k, v = (torch.tensor(each, dtype=torch.float64)[None, None] for each in inputs)
     blocks = top_blocks(q, k, budget.block_size, budget.per_row, causal=budget.causal)
+    # The first slot holds the row's own block, which must stay.
+    if with_sink and budget.per_row > 1:
+        blocks[..., -1].masked_fill_((blocks != 0).all(-1), 0)
     output = selected_attention(q, k, v, blocks, budget.block_size, causal=budget.causal, scale=1)
     chosen = (blocks[0, 0, :, :, None].numpy() == np.arange(budget.blocks)).any(axis=1)
     return chosen, output[0, 0].numpy()

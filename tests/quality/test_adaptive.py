@@ -41,13 +41,17 @@ def test_each_method_wins_where_it_should():
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_top_k_keeps_the_own_block_and_those_with_the_best_mean_key(causal):
+@pytest.mark.parametrize("per_row", [1, 2, 3, 20])
+@pytest.mark.parametrize("name", [selection.TOP_K, selection.TOP_K_AND_SINK])
+def test_top_k_keeps_the_own_block_and_those_with_the_best_mean_key(name, per_row, causal):
     q, k, _ = (each.reshape(12, 8, -1) for each in adaptive.clustered_inputs(96, True, 0))
     scores = (q[:, 0] if causal else q.mean(1)) @ k.mean(1).T + 1e9 * np.eye(12)
+    scores[:, 0] += 1e6 * (name == selection.TOP_K_AND_SINK)
     possible = np.tri(12, k=0 if causal else 12, dtype=bool)
     ranks = np.where(possible, -scores, np.inf).argsort().argsort()
-    found = adaptive.on_clusters(make(96, 8, causal=causal), 3, 0, True).outcomes[0]
-    assert np.array_equal(found.selection.pattern.block_mask(), (ranks < 3) & possible)
+    outcomes = adaptive.on_clusters(make(96, 8, causal=causal), per_row, 0, True).outcomes
+    (found,) = (each for each in outcomes if each.name == name)
+    assert np.array_equal(found.selection.pattern.block_mask(), (ranks < per_row) & possible)
 
 
 def test_the_cost_is_measured_at_a_limited_length_and_only_for_a_right_result(monkeypatch):
