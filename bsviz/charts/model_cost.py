@@ -52,7 +52,7 @@ def layer_bars(
         y=[value / size for value in (*dense, dense[-1])],
         name="If dense",
         mode="lines",
-        line={"color": style.GREY, "dash": "dot", "shape": "hv"},
+        line={"color": style.GREY, "dash": "dash", "shape": "hv", "width": 3},
         hoverinfo="skip",
     )
     figure.update_xaxes(range=[-0.7, len(dense) - 0.3], dtick=1 if len(dense) <= 12 else None)
@@ -69,7 +69,7 @@ def length_curves(
 ) -> Chart:
     figure = style.chart("Tokens", measure.title, 330, hovermode="x unified")
     values: list[int] = []
-    for (name, points), colour in zip(models, (style.BLUE, style.VERMILION), strict=False):
+    for (name, points), colour in zip(models, (style.BLUE, style.PINK), strict=False):
         for label, dash, costs in (
             (f"{name}, if dense", "dot", [each.dense for each in points]),
             (name, None, [each.total for each in points]),

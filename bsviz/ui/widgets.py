@@ -46,7 +46,8 @@ def heading(title: str, question: str) -> None:
 def plot(figure: Chart, key: str, **options: Any) -> Any:
     hidden = ["select2d", "lasso2d", "zoomIn2d", "zoomOut2d", "autoScale2d"]
     # For Plotly's own camera button. shell/chart_downloads.html puts a menu for slides in its place.
-    image = {"filename": "chart", "scale": 4}
+    # With the default format, the button's tooltip would offer only a PNG.
+    image = {"filename": "chart", "format": "svg"}
     config = {"displaylogo": False, "modeBarButtonsToRemove": hidden, "toImageButtonOptions": image}
     if is_phone():
         # A finger that drags across a chart means to scroll the page.
