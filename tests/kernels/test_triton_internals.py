@@ -48,15 +48,18 @@ print(total.item())
 """
 ARRIVAL_PROGRAM = """
 from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 import compile_for
-from bsviz_kernels.hopper.rings import make_barriers, synchronise_before_arrival
+from bsviz_kernels.hopper.rings import make_barriers, synchronise_before_arrival, synchronise_warps
 
 @gluon.jit
 def arrive():
     barrier = make_barriers(1, 1).index(0)
-    mbarrier.wait(barrier, 1)
+    # After this, Triton's analysis of shared memory sees no reason to add a barrier.
+    synchronise_warps()
+    gl.inline_asm_elementwise("mov.u32 $0, %clock;", "=r", [], gl.int32, False, 1)
     synchronise_before_arrival()
     mbarrier.arrive(barrier)
 
@@ -126,5 +129,5 @@ def test_the_interpreter_runs_a_loop_with_a_loaded_bound(tmp_path):
 
 def test_exactly_one_barrier_precedes_an_arrival(tmp_path):
     ptx = output_of(ARRIVAL_PROGRAM, tmp_path)
-    between = ptx[ptx.index("mbarrier.try_wait") : ptx.index("mbarrier.arrive")]
+    between = ptx[ptx.index("%clock") : ptx.index("mbarrier.arrive")]
     assert between.count("bar.sync") == 1
