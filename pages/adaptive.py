@@ -34,6 +34,16 @@ def _notes(found: Comparison) -> None:
             f"**Your pattern is dense at this length.** In {wording.counted(tokens, 'token')} it "
             "allows every pair, so it loses nothing."
         )
+    if found.per_row == 1:
+        st.info(
+            "Every method keeps each row's own block, on the diagonal. With 1 block per row, nothing "
+            "is left to choose, and there is no room for a sink."
+        )
+    if found.per_row == 2:
+        st.info(
+            "With 2 blocks per row, a row's own block and the first block fill the row. So “Top-k "
+            "and sink” has almost nothing left to choose."
+        )
     if dense:
         st.info(
             f"With {wording.counted(found.per_row, 'block')} per row, these methods are dense at "
@@ -67,8 +77,9 @@ def _scores(found: Comparison) -> None:
         "- *Top-k*, like MoBA, scores each block by its mean query and mean key, and keeps each "
         "row's best blocks. In a causal pattern it uses the row's first query and not the mean, so "
         "that no later token helps to choose.\n"
-        "- *Top-k and sink* always keeps the first block too, like NSA, and chooses one block "
-        "fewer.\n"
+        "- *Top-k and sink*, like NSA, spends one of the row's chosen blocks on the first block. "
+        "That helps only if the first tokens are *sinks*, which get much of the weight. Made-up Q "
+        "and K have no sinks.\n"
         "- *LSH* (locality-sensitive hashing), like the Reformer, draws some random directions. Each "
         "token joins the group of the direction that is nearest to its Q and K.\n"
         "- *k-means*, like the Routing Transformer, fits the groups to the tokens.\n"
@@ -217,8 +228,8 @@ if found:
     st.caption(
         "Many trained heads put much of their weight on a few early tokens, the *sinks*. Top-k, "
         "LSH and k-means often miss them, and can then lose to a fixed pattern. The other tokens "
-        "then get all the weight, so the output can change by more than its own size. *Top-k and "
-        "sink* avoids that."
+        "then get all the weight, so the output can change by more than its own size. Compare the "
+        "two methods that keep the first block: “Top-k and sink” and “Window and sink”."
     )
     show_result(found.result)
     show_cost(pattern, per_row, found.result.budget)

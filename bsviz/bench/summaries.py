@@ -18,9 +18,9 @@ from bsviz.pattern import Pattern
 TENSOR_TITLES = {"output": "Output", "dq": "dQ", "dk": "dK", "dv": "dV"}
 ABOVE_IDEAL = "Above the ideal"
 WHY_ABOVE_IDEAL = (
-    "Skipping pairs explains only the ideal speedup. The rest comes from a slow dense baseline, which "
-    "can leave part of the device idle. With packed documents, that baseline also needs several "
-    "calls, or computes the pairs between documents, or uses a kernel that is slower for each pair."
+    "Skipping pairs explains only the ideal speedup. The rest comes from a dense baseline that is "
+    "slower for each pair: it may use other tiles, or leave part of the device idle. If a pattern has "
+    "packed documents, that baseline may also need several calls, or compute the pairs between them."
 )
 ABOVE_IDEAL_VERDICT = f"**{ABOVE_IDEAL}.** {WHY_ABOVE_IDEAL}"
 # Masked pairs are named as a cause if executed pairs / allowed pairs is at least this.

@@ -50,7 +50,7 @@ def layer_bars(
     figure.add_scatter(
         x=[at - 0.5 for at in range(len(dense) + 1)],
         y=[value / size for value in (*dense, dense[-1])],
-        name="If dense",
+        name="If every layer were dense",
         mode="lines",
         line={"color": style.GREY, "dash": "dash", "shape": "hv", "width": 3},
         hoverinfo="skip",

@@ -163,4 +163,4 @@ GROUPINGS: dict[str, Callable[[Floats, int, np.random.Generator], Indices]] = {
     "k-means routing (an analogue of the Routing Transformer)": clusters,
 }
 TOP_K = "Top-k pooled scores (an analogue of MoBA)"
-TOP_K_AND_SINK = "Top-k and sink (the first block is always chosen, as in NSA)"
+TOP_K_AND_SINK = "Top-k and sink (an analogue of the choice in NSA)"

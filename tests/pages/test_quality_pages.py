@@ -139,9 +139,16 @@ def test_the_times_and_the_mass_kept_name_their_shares_of_blocks_if_these_differ
     assert "above is for **23.1%**" in text
 
 
+def test_adaptive_says_when_a_row_has_no_room_to_choose():
+    app = open_app("adaptive")
+    assert "left to choose" not in page_text(app)
+    assert "no room for a sink" in page_text(control(app, "per_row").set_value(1).run())
+    assert "fill the row" in page_text(control(app, "per_row").set_value(2).run())
+
+
 def test_an_adaptive_pattern_becomes_the_visitor_s_own():
     app = open_app("adaptive")
-    control(app, "method").select_index(2).run()
+    control(app, "method").select_index(3).run()
     assert "sorted by group" in page_text(app)
     app.button(key="open_adaptive").click().run()
     pattern = app.session_state.history.current

@@ -30,7 +30,8 @@ class Findings:
             return self._wins_and_losses()
         return (
             f"{self._wins_and_losses()} At {self._places(self.above_ideal)} the speedup is above the "
-            "ideal, so skipped pairs cannot explain all of it."
+            "ideal one, which counts only the skipped pairs. There the sparse kernel also takes less "
+            "time for each pair than the dense kernel."
         )
 
     def _wins_and_losses(self) -> str:
@@ -67,7 +68,7 @@ def _comparison(aligned: Point, scattered: Point) -> str:
     return (
         f"At a density of {density}, whole blocks run at **{gains[0]}** the speed of dense "
         f"attention and scattered pairs{'' if other == density else f' ({other})'} at "
-        f"**{gains[1]}**: to reach them the kernel executes {executed} of the dense pairs."
+        f"**{gains[1]}**. For the scattered pairs, the kernel executes {executed} of the dense pairs."
     )
 
 

@@ -216,9 +216,10 @@ def _as_saved(name: str, family: str, saved: dict[str, Any]) -> Config:
         else "the file has no model_type"
     )
     if not states_layers and family not in ("phi3small", "minicpm"):
+        advice = "Check its spelling, upgrade transformers," if family else "Add it,"
         raise PatternError(
-            f"{unknown}, and bsviz never runs a model's own code. Check model_type, upgrade "
-            "transformers, or add layer_types to the file."
+            f"{unknown}, and bsviz never runs a model's own code. {advice} or add layer_types to "
+            "the file."
         )
     if text.get("is_encoder_decoder"):
         raise PatternError("it has an encoder and a decoder, and a stack has no cross-attention.")

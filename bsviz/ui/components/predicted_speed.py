@@ -61,7 +61,8 @@ def _finding(kind: str, known: dict[tuple[str, float], Prediction]) -> str:
         sentences.append(f"**Dense attention is predicted to win** at {_places(kind, losses)}.")
     if ties:
         sentences.append(
-            f"The two times differ by less than the prediction's error at {_places(kind, ties)}."
+            "The sparse and the dense time differ by less than the prediction's error at "
+            f"{_places(kind, ties)}."
         )
     if len(losses + ties) < len(known):
         others = "the other points" if sentences else "every point shown"
