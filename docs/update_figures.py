@@ -10,7 +10,9 @@ from bsviz.bench.suite.loops import tables as loop_tables
 from bsviz.bench.suite.records import (
     DENSE,
     FA4,
+    FLEX,
     FUSED,
+    OURS,
     Ceilings,
     Loops,
     Point,
@@ -38,6 +40,12 @@ def span(gains: list[float | None]) -> str:
     return f"{wording.ratio(min(known))} to {wording.ratio(max(known))}"
 
 
+def is_clear_win(point: Point, with_fused: bool) -> bool:
+    ours = [name for name in (OURS, FUSED if with_fused else OURS) if name in point.timings]
+    peers = [name for name in (FLEX, FA4) if name in point.timings]
+    return any(all(point.beats(own, peer) for peer in peers) for own in ours)
+
+
 def headline_row(title: str, points: list[Point], with_fused: bool = False) -> dict[str, str]:
     gains = [
         each.best_gain_over_faster_peer if with_fused else each.gain_over_faster_peer
@@ -45,15 +53,15 @@ def headline_row(title: str, points: list[Point], with_fused: bool = False) -> d
     ]
     mean = (best_gain_over_faster_peer if with_fused else gain_over_faster_peer)(points)
     lost = [
-        f"{point.series}: {wording.ratio(gain)}"
+        f"{point.series}: {wording.ratio(gain) if gain < 1 else 'equal within the noise'}"
         for point, gain in zip(points, gains, strict=True)
-        if gain and gain < 1
+        if gain and not is_clear_win(point, with_fused)
     ]
     return {
         "Pass": title,
         "Geometric mean": f"**{tables.mean_gain(mean)}**",
         "Range": span(gains),
-        "Where bsviz is slower (case, block/head size)": "<br>".join(lost) or "Nowhere",
+        "Where bsviz is not faster (case, block/head size)": "<br>".join(lost) or "Nowhere",
     }
 
 
@@ -61,7 +69,8 @@ def headline(suite: Suite) -> str:
     cases, both = suite.forward, suite.forward_and_backward
     rows = [headline_row("Forward", cases), headline_row("With backward", both)]
     if any(FUSED in point.timings for point in both):
-        rows.append(headline_row("With backward, `deterministic=False`", both, with_fused=True))
+        title = "With backward, the faster of the default and `deterministic=False`"
+        rows.append(headline_row(title, both, with_fused=True))
     peer, others = "tuned FlexAttention", []
     if tables.has_fa4(cases):
         ran = sum(FA4 in point.timings for point in cases)
@@ -78,9 +87,9 @@ def headline(suite: Suite) -> str:
     patterns = {point.series.rpartition(", ")[0] for point in cases}
     lengths = " or ".join(f"{length:,}" for length in sorted({point.seq_len for point in cases}))
     setting = (
-        f"The table gives speedups by device time on an {suite.stamp.device}, for {len(patterns)} "
-        f"patterns in {len(cases)} cases, at {lengths} tokens in bfloat16. Each case is compared "
-        f"with {peer}."
+        f"The table gives speedups by device time on an {suite.stamp.device} with triton "
+        f"{suite.stamp.versions['triton']}, for {len(patterns)} patterns in {len(cases)} cases, "
+        f"at {lengths} tokens in bfloat16. Each case is compared with {peer}."
     )
     return "\n\n".join([setting, table(rows), " ".join(others)])
 

@@ -117,6 +117,12 @@ def test_the_headline_is_against_the_faster_peer_of_each_case_and_names_the_loss
     assert gap.startswith("FlashAttention-4 was not measured on C, 32/64, forward")
 
 
+def test_the_headline_names_a_win_that_is_within_the_noise():
+    close, clear = (point(name, bsviz=1, flex=1.1, dense=10) for name in ("A, 64/64", "B, 64/64"))
+    close.timings["flex"] = replace(close.timings["flex"], low_ms=0.9)
+    assert "1.10× | A, 64/64: equal within the noise |" in headline(suite_of([close, clear]))
+
+
 def test_the_fused_pass_counts_only_where_it_is_faster_and_never_hides_the_default():
     points = [
         point("A, 128/128", bsviz=4, flex=2, dense=10, **{FUSED: 1}),
