@@ -20,7 +20,8 @@ ABOVE_IDEAL = "Above the ideal"
 WHY_ABOVE_IDEAL = (
     "Skipping pairs explains only the ideal speedup. The rest comes from a dense baseline that is "
     "slower for each pair: it may use other tiles, or leave part of the device idle. If a pattern has "
-    "packed documents, that baseline may also need several calls, or compute the pairs between them."
+    "packed documents, that baseline may also need several calls, or compute the pairs between "
+    "documents."
 )
 ABOVE_IDEAL_VERDICT = f"**{ABOVE_IDEAL}.** {WHY_ABOVE_IDEAL}"
 # Masked pairs are named as a cause if executed pairs / allowed pairs is at least this.

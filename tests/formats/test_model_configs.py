@@ -191,6 +191,11 @@ def test_an_unknown_model_is_read_from_its_layer_types_and_its_code_is_not_run(t
     assert names == ["Window of 5 tokens", "Dense", "Linear attention", "Dense"]
 
 
+def test_spaces_around_the_name_are_dropped():
+    config = WINDOWED | {"model_type": "mistral", "_name_or_path": " mine "}
+    assert opened(config).stack.model.name == "mine"
+
+
 OWN = WINDOWED | {"model_type": "own", "layer_types": ["sliding_attention"] * 4}
 
 

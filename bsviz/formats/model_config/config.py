@@ -129,7 +129,7 @@ def with_defaults(saved: dict[str, Any]) -> Config:
     name = saved.get("_name_or_path")
     if not isinstance(name, str) or not name.strip():
         name = f"{family or 'model'} config"
-    name = name[-MAX_NAME_LENGTH:]
+    name = name.strip()[-MAX_NAME_LENGTH:]
     if family not in transformers.CONFIG_MAPPING:
         return _as_saved(name, family, saved)
     try:
