@@ -41,7 +41,8 @@ def span(gains: list[float | None]) -> str:
 
 
 def is_clear_win(point: Point, with_fused: bool) -> bool:
-    ours = [name for name in (OURS, FUSED if with_fused else OURS) if name in point.timings]
+    """Whether one of bsviz's passes beats every peer by more than the spread of their times."""
+    ours = [OURS, FUSED] if with_fused and FUSED in point.timings else [OURS]
     peers = [name for name in (FLEX, FA4) if name in point.timings]
     return any(all(point.beats(own, peer) for peer in peers) for own in ours)
 
@@ -52,7 +53,7 @@ def headline_row(title: str, points: list[Point], with_fused: bool = False) -> d
         for each in points
     ]
     mean = (best_gain_over_faster_peer if with_fused else gain_over_faster_peer)(points)
-    lost = [
+    losses_and_ties = [
         f"{point.series}: {wording.ratio(gain) if gain < 1 else 'equal within the noise'}"
         for point, gain in zip(points, gains, strict=True)
         if gain and not is_clear_win(point, with_fused)
@@ -61,7 +62,8 @@ def headline_row(title: str, points: list[Point], with_fused: bool = False) -> d
         "Pass": title,
         "Geometric mean": f"**{tables.mean_gain(mean)}**",
         "Range": span(gains),
-        "Where bsviz is not faster (case, block/head size)": "<br>".join(lost) or "Nowhere",
+        "Where bsviz is not faster (case, block/head size)": "<br>".join(losses_and_ties)
+        or "Nowhere",
     }
 
 

@@ -1,7 +1,8 @@
 """The places where bsviz relies on Triton's internals.
 
 Each applies only to the versions of Triton that it was tested with. Any other version runs
-unchanged. tests/kernels/test_triton_internals.py fails if these internals change.
+unchanged. tests/kernels/test_triton_internals.py fails if an internal that correctness depends on
+changes.
 """
 
 from typing import Any

@@ -59,6 +59,7 @@ def arrive():
     barrier = make_barriers(1, 1).index(0)
     # After this, Triton's analysis of shared memory sees no reason to add a barrier.
     synchronise_warps()
+    # This instruction marks the place in the PTX from which the test counts barriers.
     gl.inline_asm_elementwise("mov.u32 $0, %clock;", "=r", [], gl.int32, False, 1)
     synchronise_before_arrival()
     mbarrier.arrive(barrier)

@@ -43,7 +43,7 @@ class Settings:
     source: Any
     """A transformers config, or the file's own dictionary."""
     why_no_default: str = ""
-    """Follows the error for a missing value."""
+    """A sentence that is added to the error for a missing value."""
 
     def get(self, name: str, default: Any = None) -> Any:
         source = self.source
